@@ -1,0 +1,148 @@
+#include "kubenet/base/file.hpp"
+
+#include "kubenet/base/text.hpp"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <memory>
+
+namespace kubenet {
+namespace {
+
+Failure path_failure(std::string_view verb, const Path& path) {
+  const int number = errno;
+  return system_failure(number, fmt::format("{} {}", verb, printable(path.native())));
+}
+
+Status stage_content(const Path& path, std::string_view content, Durability durability, mode_t mode) {
+  const FileDescriptor file = TRY(open_file(path, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW, mode));
+  TRY(in_context(write_all(file.get(), content), "write {}", printable(path.native())));
+  if (fchmod(file.get(), mode) != 0) return path_failure("set the mode of", path);
+  if (durability == Durability::synced && fsync(file.get()) != 0) return path_failure("sync", path);
+  return {};
+}
+
+Status sync_folder_of(const Path& path) {
+  const Path folder = path.has_parent_path() ? path.parent_path() : ".";
+  const FileDescriptor file = TRY(open_file(folder, O_RDONLY | O_DIRECTORY));
+  if (fsync(file.get()) != 0) return path_failure("sync", folder);
+  return {};
+}
+
+}  // namespace
+
+void FileDescriptor::reset() {
+  if (fd_ >= 0) close(std::exchange(fd_, -1));
+}
+
+Result<Pipe> Pipe::open() {
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) return fail_errno("create a pipe");
+  return Pipe{FileDescriptor{ends[0]}, FileDescriptor{ends[1]}};
+}
+
+Result<FileDescriptor> open_file(const Path& path, int flags, mode_t mode) {
+  int fd = open(path.c_str(), flags | O_CLOEXEC, mode);
+  if (fd < 0 && errno == ENOENT && (flags & O_CREAT) != 0) {
+    TRY(make_folders(path.parent_path()));
+    fd = open(path.c_str(), flags | O_CLOEXEC, mode);
+  }
+  if (fd < 0) return path_failure("open", path);
+  return FileDescriptor{fd};
+}
+
+Result<std::string> read_all(int fd, std::size_t limit) {
+  std::string content;
+  for (std::size_t chunk = 1024; content.size() <= limit; chunk = std::min(2 * chunk, mebibyte / 16)) {
+    const std::size_t filled = content.size();
+    content.resize(filled + chunk);
+    const ssize_t count = TEMP_FAILURE_RETRY(read(fd, &content[filled], chunk));
+    if (count < 0) return system_failure(errno, "");
+    content.resize(filled + count);
+    if (count == 0) return content;
+  }
+  return Failure{Error{Errc::io, fmt::format("it is longer than {} bytes", limit), EFBIG}};
+}
+
+Result<std::string> read_file(const Path& path, std::size_t limit) {
+  const FileDescriptor file = TRY(open_file(path, O_RDONLY));
+  auto content = read_all(file.get(), limit);
+  if (!content) return Failure{content.error().during("read " + printable(path.native()))};
+  return content;
+}
+
+Result<std::optional<std::string>> read_file_if_exists(const Path& path) {
+  auto content = read_file(path);
+  if (failed_with(content, ENOENT, ENOTDIR)) return std::nullopt;
+  return TRY(std::move(content));
+}
+
+Status write_all(int fd, std::string_view content) {
+  while (!content.empty()) {
+    const ssize_t count = TEMP_FAILURE_RETRY(write(fd, content.data(), content.size()));
+    if (count <= 0) return system_failure(count < 0 ? errno : EIO, "");
+    content.remove_prefix(count);
+  }
+  return {};
+}
+
+Status write_in_place(const Path& path, std::string_view content, int flags) {
+  const FileDescriptor file = TRY(open_file(path, O_WRONLY | flags));
+  return in_context(write_all(file.get(), content), "write {}", printable(path.native()));
+}
+
+Status replace_file(const Path& path, std::string_view content, Durability durability, mode_t mode) {
+  const Path staged = staging_path(path);
+  Status status = stage_content(staged, content, durability, mode);
+  if (status && rename(staged.c_str(), path.c_str()) != 0) status = path_failure("replace", path);
+  if (!status) {
+    unlink(staged.c_str());
+    return status;
+  }
+  return durability == Durability::synced ? sync_folder_of(path) : Status{};
+}
+
+Path staging_path(const Path& path) {
+  return path.native() + ".tmp";
+}
+
+Status remove_file(const Path& path) {
+  if (unlink(path.c_str()) == 0) return {};
+  const Failure failure = path_failure("remove", path);
+  // A read-only file system refuses before it looks for the file.
+  return file_exists(path) ? Status{failure} : Status{};
+}
+
+Status make_folders(const Path& path) {
+  if (path.empty() || mkdir(path.c_str(), 0755) == 0 || errno == EEXIST) return {};
+  if (errno != ENOENT || path == path.parent_path()) return path_failure("create", path);
+  TRY(make_folders(path.parent_path()));
+  if (mkdir(path.c_str(), 0755) != 0 && errno != EEXIST) return path_failure("create", path);
+  return {};
+}
+
+bool file_exists(const Path& path) {
+  struct stat status {};
+  return lstat(path.c_str(), &status) == 0 || (errno != ENOENT && errno != ENOTDIR && errno != ENAMETOOLONG);
+}
+
+Result<std::vector<std::string>> list_folder(const Path& path) {
+  std::vector<std::string> names;
+  const std::unique_ptr<DIR, int (*)(DIR*)> folder{opendir(path.c_str()), closedir};
+  if (!folder && (errno == ENOENT || errno == ENOTDIR)) return names;
+  if (!folder) return path_failure("list", path);
+  errno = 0;
+  while (const dirent* entry = readdir(folder.get())) {
+    const std::string_view name = entry->d_name;
+    if (name != "." && name != "..") names.emplace_back(name);
+    errno = 0;
+  }
+  if (errno != 0) return path_failure("list", path);
+  std::sort(names.begin(), names.end());
+  return names;
+}
+
+}  // namespace kubenet

@@ -1,0 +1,2 @@
+add_library(kubenet_cni INTERFACE)
+target_link_libraries(kubenet_cni INTERFACE kubenet_firewall kubenet_netlink)

@@ -1,0 +1,2 @@
+add_library(kubenet_firewall INTERFACE)
+target_link_libraries(kubenet_firewall INTERFACE kubenet_base)

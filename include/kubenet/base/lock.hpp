@@ -1,0 +1,31 @@
+#pragma once
+
+#include "kubenet/base/file.hpp"
+
+#include <chrono>
+
+namespace kubenet {
+
+inline constexpr std::chrono::seconds lock_patience{10};
+
+// An exclusive lock that the kernel releases however its holder ends.
+// One that stays taken for lock_patience gives Errc::try_again. A default-constructed Lock holds nothing.
+class Lock {
+ public:
+  Lock() = default;
+
+  // flock(2) on the whole file, as iptables and host-local lock theirs.
+  static Result<Lock> on_file(const Path& path);
+
+  // Locks on single bytes give any number of named locks and no file to clean up.
+  static Result<Lock> on_slot(const Path& path, off_t slot);
+  static Result<std::optional<Lock>> try_slot(const Path& path, off_t slot);
+  static Result<bool> slot_is_held(const Path& path, off_t slot);
+
+ private:
+  explicit Lock(FileDescriptor file) : file_(std::move(file)) {}
+
+  FileDescriptor file_;
+};
+
+}  // namespace kubenet

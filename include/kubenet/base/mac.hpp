@@ -1,0 +1,24 @@
+#pragma once
+
+#include "kubenet/base/ip.hpp"
+
+namespace kubenet {
+
+class MacAddress {
+ public:
+  // Accepts the colon, hyphen and dot notations, and only addresses that a link can hold.
+  static Result<MacAddress> parse(std::string_view text);
+  static std::optional<MacAddress> from_bytes(Bytes bytes);
+
+  // Unicast and locally administered.
+  static Result<MacAddress> random();
+
+  [[nodiscard]] Bytes bytes() const { return bytes_; }
+  [[nodiscard]] std::string str() const;
+  auto operator<=>(const MacAddress&) const = default;
+
+ private:
+  std::array<std::uint8_t, 6> bytes_{};
+};
+
+}  // namespace kubenet

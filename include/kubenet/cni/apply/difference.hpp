@@ -1,0 +1,40 @@
+#pragma once
+
+#include "kubenet/base/result.hpp"
+
+#include <functional>
+#include <vector>
+
+namespace kubenet {
+
+// One way in which the node is not as it should be.
+struct Difference {
+  enum class Kind { missing, surplus, wrong };
+
+  Kind kind;
+  std::string subject;  // such as "bridge cbr0" or "IPv4 nat KUBENET-MASQ"
+  std::string detail;   // such as "MTU is 1300, not 1400", or a rule in the words of iptables-save
+
+  [[nodiscard]] std::string str() const;
+};
+
+enum class Mode { apply, dry_run };
+
+// Every step that closes a difference goes through here, so the code that repairs is the code that reports.
+class Repairs {
+ public:
+  explicit Repairs(Mode mode) : mode_(mode) {}
+
+  // Notes the difference and, unless this is a dry run, closes it.
+  Status close(Difference difference, const std::function<Status()>& repair);
+  void note(Difference difference) { differences_.push_back(std::move(difference)); }
+
+  [[nodiscard]] bool applying() const { return mode_ == Mode::apply; }
+  [[nodiscard]] std::vector<Difference> take() { return std::exchange(differences_, {}); }
+
+ private:
+  Mode mode_;
+  std::vector<Difference> differences_;
+};
+
+}  // namespace kubenet

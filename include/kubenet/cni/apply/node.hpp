@@ -1,0 +1,52 @@
+#pragma once
+
+#include "kubenet/base/lock.hpp"
+#include "kubenet/cni/state/store.hpp"
+#include "kubenet/netlink/socket.hpp"
+
+namespace kubenet {
+
+// The namespace that this process runs in, with its records and locks. For one thread at a time.
+// Locks are taken in the order of the functions below, then a lease folder's, then the xtables lock.
+class Node {
+ public:
+  static Result<Node> open(Waits waits = Waits::in_process, StatePaths paths = {});
+
+  [[nodiscard]] netlink::Socket& socket() { return socket_; }
+  [[nodiscard]] const Store& store() const { return store_; }
+  [[nodiscard]] const StatePaths& paths() const { return paths_; }
+  [[nodiscard]] Waits waits() const { return waits_; }
+
+  // Whether no call has taken a lock since the node started.
+  [[nodiscard]] bool is_fresh_from_boot() const;
+
+  // Held for the whole of a call about one attachment.
+  [[nodiscard]] Result<Lock> lock_attachment(const AttachmentId& id) const;
+
+  // Held while dead pods are collected, so that a second collector finds the work done, not half done.
+  [[nodiscard]] Result<Lock> lock_collection() const;
+
+  // The attachment's lock, unless a call for it is running. It never waits, so it may be taken out of order.
+  [[nodiscard]] Result<std::optional<Lock>> try_lock_attachment(const AttachmentId& id) const;
+
+  // Held while records and rules are read and changed.
+  [[nodiscard]] Result<Lock> lock() const;
+
+  // A pod is dead when its veth is gone and no call for it is running.
+  Result<bool> is_alive(const AttachmentId& id);
+
+  // The global addresses of the node itself, which leaves out those on the bridges of `networks`.
+  Result<std::vector<IpAddress>> addresses(std::span<const Network> networks);
+
+ private:
+  Node(netlink::Socket socket, Waits waits, StatePaths paths);
+
+  [[nodiscard]] Path lock_file() const { return paths_.runtime / "lock"; }
+
+  netlink::Socket socket_;
+  Waits waits_;
+  StatePaths paths_;
+  Store store_;
+};
+
+}  // namespace kubenet

@@ -1,0 +1,71 @@
+#pragma once
+
+#include "kubenet/base/detach.hpp"
+#include "kubenet/firewall/rule.hpp"
+
+#include <functional>
+#include <memory>
+
+namespace kubenet::firewall {
+
+enum class BackendKind { nft, legacy };
+inline constexpr auto backend_names =
+    spellings<BackendKind>({{BackendKind::nft, "nft"}, {BackendKind::legacy, "legacy"}});
+
+// Names a rule within its chain, from the read that returned it until the next commit.
+enum class RuleHandle : std::uint64_t {};
+
+struct StoredRule {
+  Rule rule;
+  RuleHandle handle{};
+  std::uint64_t packets = 0;
+};
+
+struct Insertion {
+  Rule rule;
+  std::optional<RuleHandle> before;  // at the end if absent
+};
+
+struct ChainEdit {
+  ChainId chain;
+  bool create = false;
+  std::vector<StoredRule> erase;
+  std::vector<Insertion> insert;
+  bool remove = false;  // the chain itself, which must end up empty and unused
+};
+
+using Transaction = std::vector<ChainEdit>;
+
+// The kernel's tables, behind one of its two interfaces. Reading never creates a table.
+class Backend {
+ public:
+  using Visitor = std::function<void(const ChainId&, const Rule&)>;
+
+  Backend() = default;
+  Backend(const Backend&) = delete;
+  Backend& operator=(const Backend&) = delete;
+  virtual ~Backend() = default;
+
+  // Keeps other writers out from now on, where the interface needs that. Earlier reads are void.
+  virtual Status lock() = 0;
+
+  virtual Result<std::vector<ChainId>> chains(Domain domain) = 0;
+
+  // Nothing if there is no such chain.
+  virtual Result<std::optional<std::vector<StoredRule>>> rules(const ChainId& chain) = 0;
+
+  // The rules in a chain plus the jumps to it, which nftables tells without listing either.
+  virtual Result<std::optional<std::size_t>> weight(const ChainId& chain) = 0;
+
+  // Every rule in the iptables tables of both families, whoever wrote it.
+  virtual Status for_each_rule(const Visitor& visit) = 0;
+
+  // Packets see each table change at once. Errc::try_again: another program changed what was read.
+  virtual Status commit(const Transaction& transaction) = 0;
+};
+
+// Neither touches the kernel before its first use.
+std::unique_ptr<Backend> nft_backend(Waits waits = Waits::in_process);
+std::unique_ptr<Backend> legacy_backend();
+
+}  // namespace kubenet::firewall

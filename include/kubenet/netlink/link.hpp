@@ -1,0 +1,96 @@
+#pragma once
+
+#include "kubenet/base/detach.hpp"
+#include "kubenet/base/mac.hpp"
+#include "kubenet/base/names.hpp"
+#include "kubenet/netlink/socket.hpp"
+
+#include <map>
+
+namespace kubenet::netlink {
+
+enum class LinkIndex : int {};
+
+// How a namespace refers to another one that holds the peer of one of its links.
+enum class NamespaceId : int {};
+
+struct PortFlags {
+  bool hairpin = false;
+  bool isolated = false;
+
+  bool operator==(const PortFlags&) const = default;
+};
+
+struct Link {
+  LinkIndex index{};
+  LinkName name;
+  std::string kind;  // "bridge", "veth", ...; empty for hardware
+  std::uint32_t mtu = 0;
+  MacAddress mac;
+  bool up = false;           // administratively
+  bool operational = false;  // and the kernel has noticed its carrier
+  bool loopback = false;
+  bool point_to_point = false;
+  bool promiscuous = false;
+  bool vlan_filtering = false;  // of a bridge
+  PortFlags port;               // of a bridge's port
+  std::optional<LinkIndex> master;
+  std::optional<LinkIndex> peer;
+  std::optional<NamespaceId> peer_namespace;
+  std::vector<std::string> alternative_names;
+  std::vector<std::uint32_t> ipv4_settings;
+
+  // A value of net.ipv4.conf.LINK, by its IPV4_DEVCONF_* number.
+  [[nodiscard]] std::uint32_t ipv4_setting(int id) const;
+};
+
+// Members that are set are changed; the link comes up last.
+struct LinkChange {
+  std::optional<std::uint32_t> mtu;
+  std::optional<MacAddress> mac;
+  std::optional<LinkIndex> master;
+  std::optional<bool> promiscuous;
+  std::optional<bool> up;
+  std::optional<PortFlags> port;  // needs a link that is a port already
+  std::optional<bool> vlan_filtering;
+  std::map<int, std::uint32_t> ipv4_settings;
+};
+
+struct VethEnd {
+  LinkName name;
+  MacAddress mac;
+};
+
+struct VethPair {
+  VethEnd port;
+  VethEnd peer;
+  std::uint32_t mtu;
+  LinkIndex bridge;
+  std::optional<int> peer_namespace_fd;
+};
+
+Result<std::optional<Link>> find_link(Socket& socket, const LinkName& name);
+Result<std::optional<Link>> find_link(Socket& socket, LinkIndex index);
+
+// Like find_link(), where absence is an error.
+Result<Link> get_link(Socket& socket, const LinkName& name);
+
+// All links, or the ports of one bridge.
+Result<std::vector<Link>> list_links(Socket& socket, std::optional<LinkIndex> master = {});
+
+// New links are down.
+Status create_bridge(Socket& socket, const LinkName& name, const MacAddress& mac, bool vlan_filtering);
+Status create_veth(Socket& socket, const VethPair& pair);
+Status create_ifb(Socket& socket, const LinkName& name, std::uint32_t mtu);
+
+Status change_link(Socket& socket, const Link& link, const LinkChange& change);
+
+// Returns once the link is gone, or was absent.
+Status delete_link(Socket& socket, const LinkName& name, Waits waits);
+
+// Alternative names are unique in a namespace and vanish with their link. Before Linux 5.5: EOPNOTSUPP,
+// EINVAL.
+Status add_alternative_name(Socket& socket, const Link& link, std::string_view name);
+Result<std::optional<Link>> find_link_by_alternative_name(Socket& socket, std::string_view name);
+
+}  // namespace kubenet::netlink

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "kubenet/netlink/link.hpp"
+
+namespace kubenet::netlink {
+
+inline constexpr std::uint32_t main_table = 254;
+
+// RTPROT_*: who made a route.
+enum class RouteOrigin : std::uint8_t { kernel = 2, boot = 3, router_advertisement = 9, kubenet = 107 };
+
+// A unicast route. One with several next hops is listed once for each.
+struct Route {
+  Cidr destination;
+  std::optional<IpAddress> gateway;
+  std::optional<LinkIndex> link;
+  std::uint32_t table = main_table;
+  std::optional<std::uint32_t> priority;
+  std::optional<std::uint32_t> mtu;
+  std::optional<std::uint32_t> advertised_mss;
+  std::optional<std::uint8_t> scope;
+  RouteOrigin origin = RouteOrigin::boot;
+  bool on_link = false;  // trust that the gateway is a neighbour
+};
+
+// The routes of every table.
+Result<std::vector<Route>> list_routes(Socket& socket, Family family);
+
+// The main table's default routes, best first.
+Result<std::vector<Route>> default_routes(Socket& socket, Family family);
+
+// Another route to the same destination keeps its precedence; the very same route gives EEXIST.
+Status add_route(Socket& socket, const Route& route);
+Status delete_route(Socket& socket, const Route& route);
+
+// Whether packets to this address are delivered here.
+Result<bool> is_local(Socket& socket, const IpAddress& address);
+
+}  // namespace kubenet::netlink

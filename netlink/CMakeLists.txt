@@ -1,0 +1,2 @@
+add_library(kubenet_netlink INTERFACE)
+target_link_libraries(kubenet_netlink INTERFACE kubenet_base)
