@@ -1,0 +1,22 @@
+#pragma once
+
+#include "kubenet/base/file.hpp"
+
+#include <chrono>
+
+namespace kubenet {
+
+struct AgentOptions {
+  Path kubeconfig;        // the pod's service account if empty
+  std::string node_name;  // if empty, $NODE_NAME, else the host name in lower case, as the kubelet chooses
+  bool node_routes = false;
+  bool gate_node_ports = false;
+  std::chrono::milliseconds sync_period = std::chrono::seconds{30};
+  std::string metrics_bind_address = "127.0.0.1:9620";  // nothing is served if empty
+};
+
+// Keeps the node in step with a Kubernetes API server until SIGTERM or SIGINT.
+// It fails only at the start, on what no retry can mend.
+Status run_agent(const AgentOptions& options);
+
+}  // namespace kubenet
