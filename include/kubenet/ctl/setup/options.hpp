@@ -1,0 +1,24 @@
+#pragma once
+
+#include "kubenet/cni/config/config.hpp"
+
+namespace kubenet::ctl {
+
+// The flags that `install` and `agent` share. What is absent was not given: it keeps its default, or the
+// value of the config that is being converted.
+struct SetupOptions {
+  Path conf_folder = "/etc/cni/net.d";
+  Path bin_folder = "/opt/cni/bin";
+  Path patch_folder;  // none if empty
+
+  std::vector<Cidr> pod_cidrs;  // at most one of each family
+  std::vector<Cidr> non_masquerade;
+  std::optional<std::uint32_t> mtu;  // 0 is automatic
+  std::optional<HairpinMode> hairpin_mode;
+  std::optional<bool> util_chains;
+  std::optional<std::uint8_t> drop_bit;
+  std::optional<std::uint8_t> masquerade_bit;
+  std::optional<firewall::BackendKind> backend;
+};
+
+}  // namespace kubenet::ctl
