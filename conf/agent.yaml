@@ -1,0 +1,103 @@
+# The kubenet agent on every Linux node. Set the image to your build of it, then: kubectl apply -f agent.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: kubenet-agent
+  namespace: kube-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: kubenet-agent
+rules:
+  - apiGroups: [""]
+    resources: [nodes, services]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: kubenet-agent
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: kubenet-agent
+subjects:
+  - kind: ServiceAccount
+    name: kubenet-agent
+    namespace: kube-system
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: kubenet-agent
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: kubenet-agent
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: kubenet-agent
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: kubenet-agent
+    spec:
+      serviceAccountName: kubenet-agent
+      priorityClassName: system-node-critical
+      hostNetwork: true
+      nodeSelector:
+        kubernetes.io/os: linux
+      # A node is not ready until the agent has written its config.
+      tolerations:
+        - operator: Exists
+      terminationGracePeriodSeconds: 10
+      containers:
+        - name: agent
+          image: localhost/kubenet:0.1.0
+          imagePullPolicy: IfNotPresent
+          command: [kubenetctl, agent]
+          args:
+            - --node-name=$(NODE_NAME)
+            # Leave this out where the cloud or a router carries the pod ranges between nodes.
+            - --node-routes
+          env:
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: spec.nodeName
+          securityContext:
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            seccompProfile:
+              type: RuntimeDefault
+            capabilities:
+              drop: [ALL]
+              # The legacy iptables interface is a raw socket.
+              add: [NET_ADMIN, NET_RAW]
+          resources:
+            requests:
+              cpu: 10m
+              memory: 64Mi
+          livenessProbe:
+            httpGet: {host: 127.0.0.1, port: 9620, path: /healthz}
+            periodSeconds: 30
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {host: 127.0.0.1, port: 9620, path: /readyz}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          volumeMounts:
+            - {name: conf, mountPath: /etc/cni/net.d}
+            - {name: bin, mountPath: /opt/cni/bin}
+            - {name: records, mountPath: /var/lib/cni}
+            - {name: run, mountPath: /run/kubenet}
+            - {name: xtables-lock, mountPath: /run/xtables.lock}
+            - {name: net-sysctls, mountPath: /proc/sys/net}
+      volumes:
+        - {name: conf, hostPath: {path: /etc/cni/net.d, type: DirectoryOrCreate}}
+        - {name: bin, hostPath: {path: /opt/cni/bin, type: DirectoryOrCreate}}
+        - {name: records, hostPath: {path: /var/lib/cni, type: DirectoryOrCreate}}
+        - {name: run, hostPath: {path: /run/kubenet, type: DirectoryOrCreate}}
+        - {name: xtables-lock, hostPath: {path: /run/xtables.lock, type: FileOrCreate}}
+        - {name: net-sysctls, hostPath: {path: /proc/sys/net, type: Directory}}
