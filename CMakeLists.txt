@@ -12,3 +12,7 @@ add_subdirectory(netlink)
 add_subdirectory(firewall)
 add_subdirectory(cni)
 add_subdirectory(ctl)
+
+if(BUILD_TESTING)
+  add_subdirectory(tests)
+endif()
