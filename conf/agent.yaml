@@ -67,14 +67,9 @@ spec:
                 fieldRef:
                   fieldPath: spec.nodeName
           securityContext:
+            # Runtimes mount /proc/sys read-only in any other container, and the agent repairs net sysctls.
+            privileged: true
             readOnlyRootFilesystem: true
-            allowPrivilegeEscalation: false
-            seccompProfile:
-              type: RuntimeDefault
-            capabilities:
-              drop: [ALL]
-              # The legacy iptables interface is a raw socket.
-              add: [NET_ADMIN, NET_RAW]
           resources:
             requests:
               cpu: 10m
@@ -93,11 +88,9 @@ spec:
             - {name: records, mountPath: /var/lib/cni}
             - {name: run, mountPath: /run/kubenet}
             - {name: xtables-lock, mountPath: /run/xtables.lock}
-            - {name: net-sysctls, mountPath: /proc/sys/net}
       volumes:
         - {name: conf, hostPath: {path: /etc/cni/net.d, type: DirectoryOrCreate}}
         - {name: bin, hostPath: {path: /opt/cni/bin, type: DirectoryOrCreate}}
         - {name: records, hostPath: {path: /var/lib/cni, type: DirectoryOrCreate}}
         - {name: run, hostPath: {path: /run/kubenet, type: DirectoryOrCreate}}
         - {name: xtables-lock, hostPath: {path: /run/xtables.lock, type: FileOrCreate}}
-        - {name: net-sysctls, hostPath: {path: /proc/sys/net, type: Directory}}
