@@ -17,14 +17,6 @@ Failure path_failure(std::string_view verb, const Path& path) {
   return system_failure(number, fmt::format("{} {}", verb, printable(path.native())));
 }
 
-Status stage_content(const Path& path, std::string_view content, Durability durability, mode_t mode) {
-  const FileDescriptor file = TRY(open_file(path, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW, mode));
-  TRY(in_context(write_all(file.get(), content), "write {}", printable(path.native())));
-  if (fchmod(file.get(), mode) != 0) return path_failure("set the mode of", path);
-  if (durability == Durability::synced && fsync(file.get()) != 0) return path_failure("sync", path);
-  return {};
-}
-
 Status sync_folder_of(const Path& path) {
   const Path folder = path.has_parent_path() ? path.parent_path() : ".";
   const FileDescriptor file = TRY(open_file(folder, O_RDONLY | O_DIRECTORY));
@@ -94,15 +86,25 @@ Status write_in_place(const Path& path, std::string_view content, int flags) {
   return in_context(write_all(file.get(), content), "write {}", printable(path.native()));
 }
 
+Status stage_file(const Path& path, std::string_view content, Durability durability, mode_t mode) {
+  const FileDescriptor file = TRY(open_file(path, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW, mode));
+  TRY(in_context(write_all(file.get(), content), "write {}", printable(path.native())));
+  if (fchmod(file.get(), mode) != 0) return path_failure("set the mode of", path);
+  if (durability == Durability::synced && fsync(file.get()) != 0) return path_failure("sync", path);
+  return {};
+}
+
+Status commit_file(const Path& staged, const Path& path, Durability durability) {
+  if (rename(staged.c_str(), path.c_str()) != 0) return path_failure("replace", path);
+  return durability == Durability::synced ? sync_folder_of(path) : Status{};
+}
+
 Status replace_file(const Path& path, std::string_view content, Durability durability, mode_t mode) {
   const Path staged = staging_path(path);
-  Status status = stage_content(staged, content, durability, mode);
-  if (status && rename(staged.c_str(), path.c_str()) != 0) status = path_failure("replace", path);
-  if (!status) {
-    unlink(staged.c_str());
-    return status;
-  }
-  return durability == Durability::synced ? sync_folder_of(path) : Status{};
+  Status status = stage_file(staged, content, durability, mode);
+  if (status) status = commit_file(staged, path, durability);
+  if (!status) unlink(staged.c_str());
+  return status;
 }
 
 Path staging_path(const Path& path) {

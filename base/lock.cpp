@@ -75,7 +75,15 @@ int lock_slot(const FileDescriptor& file, off_t slot, bool block) {
 }  // namespace
 
 Result<Lock> Lock::on_file(const Path& path) {
-  FileDescriptor file = TRY(open_file(path, O_RDONLY | O_CREAT));
+  return on_whole(path, O_RDONLY | O_CREAT);
+}
+
+Result<Lock> Lock::on_folder(const Path& path) {
+  return on_whole(path, O_RDONLY | O_DIRECTORY);
+}
+
+Result<Lock> Lock::on_whole(const Path& path, int open_flags) {
+  FileDescriptor file = TRY(open_file(path, open_flags));
   TRY(await_lock(path, [&](bool block) { return flock(file.get(), LOCK_EX | (block ? 0 : LOCK_NB)); }));
   return Lock{std::move(file)};
 }

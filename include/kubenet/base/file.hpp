@@ -64,6 +64,10 @@ enum class Durability {
 // Readers see the old content or the new, never a part. Writers of one path must take turns.
 Status replace_file(const Path& path, std::string_view content, Durability durability, mode_t mode = 0600);
 
+// The two halves of replace_file(), for several files that must all be written before any is seen.
+Status stage_file(const Path& path, std::string_view content, Durability durability, mode_t mode);
+Status commit_file(const Path& staged, const Path& path, Durability durability);
+
 // Where replace_file() stages its content, and what it leaves if it is killed.
 Path staging_path(const Path& path);
 

@@ -16,6 +16,7 @@ class Lock {
 
   // flock(2) on the whole file, as iptables and host-local lock theirs.
   static Result<Lock> on_file(const Path& path);
+  static Result<Lock> on_folder(const Path& path);
 
   // Locks on single bytes give any number of named locks and no file to clean up.
   static Result<Lock> on_slot(const Path& path, off_t slot);
@@ -24,6 +25,8 @@ class Lock {
 
  private:
   explicit Lock(FileDescriptor file) : file_(std::move(file)) {}
+
+  static Result<Lock> on_whole(const Path& path, int open_flags);
 
   FileDescriptor file_;
 };
