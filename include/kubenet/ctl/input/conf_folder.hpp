@@ -7,6 +7,7 @@ namespace kubenet::ctl {
 // A file that runtimes would read.
 struct ConfFile {
   Path path;
+  std::string network;                    // its name, if that much can be read; any text
   std::vector<std::string> plugin_types;  // in the order of the chain
   std::vector<Config> configs;            // of its kubenet entries; none unless `status` is good
   Status status;                          // names the file

@@ -1,12 +1,9 @@
 #pragma once
 
 #include "kubenet/ctl/setup/conflist.hpp"
+#include "kubenet/ctl/setup/names.hpp"
 
 namespace kubenet::ctl {
-
-inline constexpr std::string_view plugin_name = "kubenet";
-inline constexpr std::string_view loopback_name = "loopback";
-inline constexpr std::string_view conflist_name = "10-kubenet.conflist";
 
 // A file that another program may read at any moment.
 struct Publication {
@@ -20,8 +17,11 @@ struct Publication {
 Result<std::vector<Publication>> plugin_files(const Path& bin_folder);
 Publication conflist_file(const Path& conf_folder, const Conflist& conflist);
 
-// Whether the file at `path` is some release of the plugin.
-bool is_our_plugin(const Path& path);
+// The plugin beside this program, or where the package puts it.
+Result<Path> bundled_plugin();
+
+// Whether the folder's loopback plugin is a copy of its kubenet, or of the one that came with this program.
+bool has_our_loopback(const Path& bin_folder);
 
 // Those of `files` that differ from what is in place.
 std::vector<Publication> outdated(std::vector<Publication> files);
