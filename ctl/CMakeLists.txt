@@ -11,3 +11,5 @@ add_library(kubenet_setup STATIC
   setup/conflist.cpp setup/convert.cpp setup/edit.cpp setup/patches.cpp setup/publish.cpp)
 target_compile_definitions(kubenet_setup PRIVATE KUBENET_PLUGIN_FOLDER="${plugin_folder}")
 target_link_libraries(kubenet_setup PUBLIC kubenet_cni kubenet_base PRIVATE yaml-cpp)
+
+add_subdirectory(agent)

@@ -1,14 +1,15 @@
 #pragma once
 
-#include "kubenet/base/file.hpp"
+#include "kubenet/ctl/setup/options.hpp"
 
 #include <chrono>
 
 namespace kubenet {
 
 struct AgentOptions {
-  Path kubeconfig;        // the pod's service account if empty
-  std::string node_name;  // if empty, $NODE_NAME, else the host name in lower case, as the kubelet chooses
+  ctl::SetupOptions setup;  // without pod ranges, those of the Node count
+  Path kubeconfig;          // the pod's service account if empty
+  std::string node_name;    // if empty, $NODE_NAME, else the host name in lower case, as the kubelet chooses
   bool node_routes = false;
   bool gate_node_ports = false;
   std::chrono::milliseconds sync_period = std::chrono::seconds{30};

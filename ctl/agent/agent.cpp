@@ -1,0 +1,149 @@
+#include "kubenet/ctl/agent/agent.hpp"
+
+#include "kubenet/ctl/agent/endpoint.hpp"
+#include "kubenet/ctl/agent/follower.hpp"
+#include "kubenet/ctl/agent/reconciler.hpp"
+#include "kubenet/ctl/setup/publish.hpp"
+
+#include <unistd.h>
+
+#include <csignal>
+#include <thread>
+
+namespace kubenet {
+namespace agent {
+namespace {
+
+constexpr Duration shutdown_patience{2000};
+
+Result<std::string> node_name_from(const std::string& flag) {
+  std::array<char, HOST_NAME_MAX + 1> host{};
+  gethostname(host.data(), host.size() - 1);
+  const char* variable = std::getenv("NODE_NAME");
+  const char* fallback = variable != nullptr && *variable != 0 ? variable : host.data();
+  std::string name{trim(flag.empty() ? fallback : flag)};
+  for (char& c : name) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  if (name.empty() || name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789.-") != std::string::npos) {
+    return fail(Errc::config, "{} cannot be the name of a Node; give it with --node-name", cite(name));
+  }
+  return name;
+}
+
+// Flags and patches that suit no kind of pod range are refused now, not when the Node gets its own.
+Status check_setup(ctl::SetupOptions setup) {
+  TRY(ctl::plugin_files(setup.bin_folder));
+  const Cidr ipv4 = TRY(Cidr::parse("192.0.2.0/24"));
+  const Cidr ipv6 = TRY(Cidr::parse("2001:db8::/64"));
+  using Ranges = std::vector<Cidr>;
+  const std::vector<Ranges> samples{{ipv4, ipv6}, {ipv6}, {ipv4}};
+  Status status;
+  for (const Ranges& ranges : setup.pod_cidrs.empty() ? samples : std::vector<Ranges>{setup.pod_cidrs}) {
+    setup.pod_cidrs = ranges;
+    status = ctl::render_conflist(setup).map([](const ctl::Conflist&) {});
+    if (status) break;
+  }
+  return status;
+}
+
+Result<std::string> scrape(Metrics& metrics) {
+  static std::mutex one_at_a_time;  // each holds every gate in memory
+  const std::scoped_lock guard{one_at_a_time};
+  const auto node = Node::open().and_then([](Node opened) { return report(opened); });
+  if (!node) log::warn("read the node's metrics: {}", node.error().message);
+  return metrics.expose(node);
+}
+
+Result<std::string> probe_page(const Status& status) {
+  return status.map([] { return std::string{"ok\n"}; });
+}
+
+// The running agent: a thread for each followed collection, one for the node, and the endpoint's.
+class Agent {
+ public:
+  Agent(const AgentOptions& options, Node node)
+      : options_(options), reconciler_(options, std::move(node), cluster_, metrics_) {}
+
+  Status start() {
+    const CredentialSource credentials = [path = options_.kubeconfig] {
+      return path.empty() ? read_service_account() : read_kubeconfig(path);
+    };
+    const Credentials first = TRY(credentials());
+    TRY(serve_pages());
+    log::info("kubenet {} follows {} as the Node {}", KUBENET_VERSION, first.server, options_.node_name);
+
+    follow({"services"}, credentials, cluster_.services);
+    if (options_.node_routes) {
+      follow({"nodes"}, credentials, cluster_.nodes);
+    } else if (options_.setup.pod_cidrs.empty()) {
+      follow({"nodes", "metadata.name=" + options_.node_name}, credentials, cluster_.nodes);
+    }
+    threads_.emplace_back([this](const std::stop_token& stop) { reconciler_.run(stop); });
+    return {};
+  }
+
+ private:
+  Status serve_pages() {
+    const std::string& address = options_.metrics_bind_address;
+    if (address.empty()) return {};
+    Endpoint::Pages pages{{"/metrics", [this] { return scrape(metrics_); }},
+                          {"/healthz", [this] { return probe_page(reconciler_.health()); }},
+                          {"/readyz", [this] { return probe_page(reconciler_.readiness()); }}};
+    endpoint_ = TRY(
+        in_context(Endpoint::open(address, std::move(pages)), "--metrics-bind-address {}", cite(address)));
+    return {};
+  }
+
+  void follow(Collection collection, const CredentialSource& credentials, Replica& replica) {
+    auto follower = std::make_unique<Follower>(std::move(collection), credentials, replica, metrics_);
+    threads_.emplace_back(
+        [follower = std::move(follower)](const std::stop_token& stop) { follower->run(stop); });
+  }
+
+  AgentOptions options_;
+  Metrics metrics_;
+  ClusterView cluster_;
+  Reconciler reconciler_;
+  std::optional<Endpoint> endpoint_;
+  std::vector<std::jthread> threads_;  // last, so that they end first
+};
+
+// Threads inherit the mask, which leaves these signals to sigwait().
+sigset_t block_stop_signals() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGTERM);
+  sigaddset(&signals, SIGINT);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  return signals;
+}
+
+// A sync may be waiting for a lock or an IPAM plugin. It is safe to abandon at any point.
+void exit_unless_stopped(const std::stop_token& stop) {
+  rest(shutdown_patience, stop);
+  if (stop.stop_requested()) return;
+  log::warn("leaving unfinished work to the next sync");
+  std::_Exit(EXIT_SUCCESS);
+}
+
+}  // namespace
+}  // namespace agent
+
+Status run_agent(const AgentOptions& options) {
+  const sigset_t stop_signals = agent::block_stop_signals();
+  (void)std::signal(SIGPIPE, SIG_IGN);
+
+  AgentOptions resolved = options;
+  resolved.node_name = TRY(agent::node_name_from(options.node_name));
+  TRY(agent::check_setup(options.setup));
+
+  std::jthread watchdog;  // outlives the agent, to bound its shutdown
+  agent::Agent running{resolved, TRY(Node::open())};
+  TRY(running.start());
+  int received = 0;
+  sigwait(&stop_signals, &received);
+  log::info("stopping; gates and routes stay as they are");
+  watchdog = std::jthread{agent::exit_unless_stopped};
+  return {};
+}
+
+}  // namespace kubenet

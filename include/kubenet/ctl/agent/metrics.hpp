@@ -1,0 +1,49 @@
+#pragma once
+
+#include "kubenet/cni/ops/report.hpp"
+
+#include <prometheus/counter.h>
+#include <prometheus/gauge.h>
+#include <prometheus/histogram.h>
+#include <prometheus/registry.h>
+
+namespace kubenet::agent {
+
+// Of one followed collection.
+struct ApiMetrics {
+  prometheus::Counter& lists;
+  prometheus::Counter& watches;
+  prometheus::Counter& events;
+  prometheus::Counter& errors;
+  prometheus::Gauge& last_contact;
+};
+
+// Of the work on the node.
+struct SyncMetrics {
+  prometheus::Histogram& duration;
+  prometheus::Counter& changes;
+  prometheus::Counter& collected;
+  prometheus::Counter& errors;
+  prometheus::Gauge& last_success;
+  prometheus::Gauge& peers;
+  prometheus::Gauge& faulty_services;
+};
+
+// The agent's own measurements, for any thread.
+class Metrics {
+ public:
+  Metrics();
+
+  [[nodiscard]] ApiMetrics api(const std::string& resource);
+  [[nodiscard]] SyncMetrics sync();
+
+  // In Prometheus's text format, followed by the node's figures if they could be read.
+  [[nodiscard]] std::string expose(const Result<NodeReport>& node);
+
+ private:
+  [[nodiscard]] prometheus::Counter& errors(const std::string& source);
+
+  prometheus::Registry registry_;
+};
+
+}  // namespace kubenet::agent
