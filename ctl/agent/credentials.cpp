@@ -14,6 +14,13 @@ namespace {
 
 constexpr std::size_t largest_credential_file = 8 * mebibyte;
 
+// Empty for anything but base64. yaml-cpp would index its table with any byte, negative ones too.
+std::string from_base64(const std::string& text) {
+  if (std::any_of(text.begin(), text.end(), [](unsigned char c) { return c > '~'; })) return {};
+  const std::vector<unsigned char> bytes = YAML::DecodeBase64(text);
+  return {bytes.begin(), bytes.end()};
+}
+
 // The token goes into a header, where a line break would start another.
 Result<std::string> clean_token(std::string_view text) {
   const std::string_view token = trim(text);
@@ -112,9 +119,8 @@ class KubeconfigReader {
     const Field field = owner[is_inline ? key + "-data" : key];
     const std::string value = setting(field);
     if (value.empty()) return {};
-    const std::vector<unsigned char> decoded = YAML::DecodeBase64(is_inline ? value : "");
     std::string pem = is_inline
-                          ? std::string{decoded.begin(), decoded.end()}
+                          ? from_base64(value)
                           : field.accept(read_file(folder_ / value, largest_credential_file)).value_or("");
     if (pem.find("-----BEGIN ") == std::string::npos) {
       refuse(field, is_inline ? "this must be PEM text in base64" : cite(value) + " holds no PEM text");
