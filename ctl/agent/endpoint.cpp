@@ -1,74 +1,92 @@
 #include "kubenet/ctl/agent/endpoint.hpp"
 
+#include "kubenet/base/file.hpp"
 #include "kubenet/base/ip.hpp"
-#include "kubenet/ctl/agent/url.hpp"
 
-#include <civetweb.h>
+#include <microhttpd.h>
+#include <netdb.h>
 
 namespace kubenet::agent {
 namespace {
 
-// In civetweb's notation, which gives other characters a meaning and so must not see the user's text.
-Result<std::string> listening_port(std::string_view address) {
+constexpr unsigned most_clients = 16;
+constexpr unsigned client_idle_seconds = 10;
+
+Result<FileDescriptor> listen_at(const IpAddress& host, std::uint64_t port) {
+  const addrinfo hints{.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
+  addrinfo* found = nullptr;
+  if (const int code = getaddrinfo(host.str().c_str(), std::to_string(port).c_str(), &hints, &found)) {
+    return fail(Errc::config, "{}", gai_strerror(code));
+  }
+  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> address{found, freeaddrinfo};
+  FileDescriptor listener{socket(address->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0)};
+  if (!listener) return fail_errno("open a socket");
+  const auto set = [&](int level, int name, int value) {
+    setsockopt(listener.get(), level, name, &value, sizeof value);
+  };
+  set(SOL_SOCKET, SO_REUSEADDR, 1);
+  if (host.family() == Family::ipv6) set(IPPROTO_IPV6, IPV6_V6ONLY, 0);
+  if (bind(listener.get(), address->ai_addr, address->ai_addrlen) != 0 ||
+      listen(listener.get(), SOMAXCONN) != 0) {
+    return fail_errno("listen");
+  }
+  return listener;
+}
+
+Result<FileDescriptor> listen_at(std::string_view address) {
   const std::size_t colon = address.rfind(':');
   const auto port =
       colon == std::string_view::npos ? std::nullopt : parse_unsigned(address.substr(colon + 1));
   if (!port || *port > UINT16_MAX)
     return fail(Errc::config, "it must be ADDRESS:PORT, such as 127.0.0.1:9620");
   std::string_view host = address.substr(0, colon);
-  if (host.empty()) return fmt::format("+{}", *port);
-  if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
-  const IpAddress ip = TRY(IpAddress::parse(host == "localhost" ? "127.0.0.1" : host));
-  return fmt::format("{}:{}", bracket_ipv6(ip.str()), *port);
-}
-
-int send_text(mg_connection* connection, int status, std::string_view text) {
-  const std::string head = fmt::format(
-      "HTTP/1.1 {} {}\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\nContent-Length: {}\r\n"
-      "Allow: GET, HEAD\r\nConnection: close\r\n\r\n",
-      status, mg_get_response_code_text(connection, status), text.size());
-  mg_write(connection, head.data(), head.size());
-  if (std::string_view{mg_get_request_info(connection)->request_method} != "HEAD") {
-    mg_write(connection, text.data(), text.size());
+  if (host.empty()) {
+    auto both = listen_at(IpAddress{Family::ipv6}, *port);
+    return failed_with(both, EAFNOSUPPORT) ? listen_at(IpAddress{Family::ipv4}, *port) : std::move(both);
   }
-  return status;
+  if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
+  return listen_at(TRY(IpAddress::parse(host == "localhost" ? "127.0.0.1" : host)), *port);
 }
 
-int answer_request(mg_connection* connection) {
-  const mg_request_info& request = *mg_get_request_info(connection);
-  const auto& pages = *static_cast<const Endpoint::Pages*>(request.user_data);
-  const auto page = pages.find(request.local_uri != nullptr ? request.local_uri : "");
-  if (page == pages.end()) return send_text(connection, 404, "no such page\n");
-  const std::string_view method = request.request_method;
-  if (method != "GET" && method != "HEAD") return send_text(connection, 405, "only GET is served\n");
-  const Result<std::string> text = page->second();
-  return text ? send_text(connection, 200, *text) : send_text(connection, 503, text.error().message + "\n");
+MHD_Result send_text(MHD_Connection* connection, unsigned status, std::string text) {
+  const std::unique_ptr<MHD_Response, void (*)(MHD_Response*)> response{
+      MHD_create_response_from_buffer(text.size(), text.data(), MHD_RESPMEM_MUST_COPY), MHD_destroy_response};
+  if (!response) return MHD_NO;
+  MHD_add_response_header(response.get(), "Content-Type", "text/plain; version=0.0.4; charset=utf-8");
+  MHD_add_response_header(response.get(), "Allow", "GET, HEAD");
+  return MHD_queue_response(connection, status, response.get());
+}
+
+MHD_Result answer_request(void* context, MHD_Connection* connection, const char* path, const char* method,
+                          const char* /*version*/, const char* /*body*/, std::size_t* /*body_size*/,
+                          void** /*state*/) {
+  const auto& pages = *static_cast<const Endpoint::Pages*>(context);
+  const auto page = pages.find(path);
+  if (page == pages.end()) return send_text(connection, MHD_HTTP_NOT_FOUND, "no such page\n");
+  if (const std::string_view verb = method; verb != "GET" && verb != "HEAD") {
+    return send_text(connection, MHD_HTTP_METHOD_NOT_ALLOWED, "only GET is served\n");
+  }
+  Result<std::string> text = page->second();
+  if (!text) return send_text(connection, MHD_HTTP_SERVICE_UNAVAILABLE, text.error().message + "\n");
+  return send_text(connection, MHD_HTTP_OK, std::move(*text));
 }
 
 }  // namespace
 
 Endpoint::Endpoint(Pages pages)
-    : pages_(std::make_unique<Pages>(std::move(pages))), server_(nullptr, mg_stop) {}
+    : pages_(std::make_unique<Pages>(std::move(pages))), server_(nullptr, MHD_stop_daemon) {}
 
 Result<Endpoint> Endpoint::open(std::string_view address, Pages pages) {
-  const std::string port = TRY(listening_port(address));
-  // Several threads, so that a slow scrape does not fail a probe.
-  auto options = std::to_array<const char*>(
-      {"listening_ports", port.c_str(), "num_threads", "4", "request_timeout_ms", "5000", nullptr});
-  mg_callbacks callbacks{};
-  callbacks.begin_request = answer_request;
-
-  // The library tells why it cannot listen only through its log, on the calling thread.
-  static thread_local std::string first_complaint;
-  first_complaint.clear();
-  callbacks.log_message = [](const mg_connection* /*connection*/, const char* message) {
-    if (first_complaint.empty()) first_complaint = message;
-    return 1;
-  };
-
+  FileDescriptor listener = TRY(listen_at(address));
   Endpoint endpoint{std::move(pages)};
-  endpoint.server_.reset(mg_start(&callbacks, endpoint.pages_.get(), options.data()));
-  if (!endpoint.server_) return fail(Errc::io, "{}", first_complaint);
+  // A thread for each client, so that a slow scrape does not fail a probe.
+  const unsigned flags = MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_THREAD_PER_CONNECTION | MHD_USE_ITC;
+  endpoint.server_.reset(MHD_start_daemon(flags, 0, nullptr, nullptr, answer_request, endpoint.pages_.get(),
+                                          MHD_OPTION_LISTEN_SOCKET, listener.release(),  //
+                                          MHD_OPTION_CONNECTION_LIMIT, most_clients,     //
+                                          MHD_OPTION_CONNECTION_TIMEOUT, client_idle_seconds,
+                                          MHD_OPTION_END));
+  if (!endpoint.server_) return fail_errno("start the HTTP server");
   return endpoint;
 }
 

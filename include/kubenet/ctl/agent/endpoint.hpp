@@ -6,7 +6,7 @@
 #include <map>
 #include <memory>
 
-struct mg_context;
+struct MHD_Daemon;
 
 namespace kubenet::agent {
 
@@ -24,7 +24,7 @@ class Endpoint {
   explicit Endpoint(Pages pages);
 
   std::unique_ptr<Pages> pages_;
-  std::unique_ptr<mg_context, void (*)(mg_context*)> server_;
+  std::unique_ptr<MHD_Daemon, void (*)(MHD_Daemon*)> server_;
 };
 
 }  // namespace kubenet::agent
