@@ -67,6 +67,10 @@ Result<Document> Document::parse(std::string_view text) {
   return Document{std::make_shared<const Json>(TRY(parse_json(text)))};
 }
 
+bool Document::is_object() const {
+  return json_->is_object();
+}
+
 Field::Field(const Json* value, std::string path, Diagnostics& diagnostics)
     : value_(value != nullptr && !value->is_null() ? value : nullptr),
       path_(std::move(path)),

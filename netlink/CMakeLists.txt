@@ -1,2 +1,4 @@
-add_library(kubenet_netlink INTERFACE)
-target_link_libraries(kubenet_netlink INTERFACE kubenet_base)
+add_library(kubenet_netlink STATIC
+  address.cpp conntrack.cpp link.cpp link_deletion.cpp message.cpp namespace.cpp route.cpp shaping.cpp socket.cpp
+  sysctl.cpp vlan.cpp)
+target_link_libraries(kubenet_netlink PUBLIC kubenet_base PRIVATE archive::nl)

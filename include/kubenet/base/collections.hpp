@@ -1,15 +1,17 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
 #include <iterator>
 #include <type_traits>
 #include <vector>
 
 namespace kubenet {
 
-template <typename Range, typename T>
-bool contains(const Range& range, const T& value) {
-  return std::find(std::begin(range), std::end(range), value) != std::end(range);
+template <typename Range, typename T, typename Projection = std::identity>
+bool contains(const Range& range, const T& value, Projection projection = {}) {
+  return std::any_of(std::begin(range), std::end(range),
+                     [&](const auto& item) { return std::invoke(projection, item) == value; });
 }
 
 // The first element that satisfies the predicate, or null.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kubenet/base/bytes.hpp"
 #include "kubenet/base/result.hpp"
 #include "kubenet/base/text.hpp"
 
@@ -11,8 +12,6 @@
 
 namespace kubenet {
 
-using Bytes = std::span<const std::uint8_t>;
-
 enum class Family : std::uint8_t { ipv4, ipv6 };
 inline constexpr std::array both_families{Family::ipv4, Family::ipv6};
 inline constexpr auto family_names = spellings<Family>({{Family::ipv4, "IPv4"}, {Family::ipv6, "IPv6"}});
@@ -23,7 +22,8 @@ std::uint8_t address_family(Family family);
 class IpAddress {
  public:
   // The unspecified address, 0.0.0.0 or ::.
-  constexpr explicit IpAddress(Family family = Family::ipv4) : family_(family) {}
+  IpAddress() = default;
+  constexpr explicit IpAddress(Family family) : family_(family) {}
 
   // Allows surrounding spaces. An IPv4-mapped IPv6 address becomes the IPv4 address.
   static Result<IpAddress> parse(std::string_view text);
@@ -45,7 +45,7 @@ class IpAddress {
   auto operator<=>(const IpAddress&) const = default;
 
  private:
-  Family family_;
+  Family family_ = Family::ipv4;
   std::array<std::uint8_t, 16> bytes_{};
 };
 

@@ -126,6 +126,7 @@ class Document {
   static Result<Document> parse(std::string_view text);
 
   [[nodiscard]] const Json& json() const { return *json_; }
+  [[nodiscard]] bool is_object() const;
 
  private:
   explicit Document(std::shared_ptr<const Json> json) : json_(std::move(json)) {}

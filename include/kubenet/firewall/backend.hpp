@@ -49,6 +49,9 @@ class Backend {
   // Keeps other writers out from now on, where the interface needs that. Earlier reads are void.
   virtual Status lock() = 0;
 
+  // Whether the kernel has this interface. Without it, reads find nothing.
+  virtual Result<bool> is_available() = 0;
+
   virtual Result<std::vector<ChainId>> chains(Domain domain) = 0;
 
   // Nothing if there is no such chain.
@@ -56,6 +59,9 @@ class Backend {
 
   // The rules in a chain plus the jumps to it, which nftables tells without listing either.
   virtual Result<std::optional<std::size_t>> weight(const ChainId& chain) = 0;
+
+  // Whether a built-in chain has the policy DROP.
+  virtual Result<bool> drops_by_default(const ChainId& chain) = 0;
 
   // Every rule in the iptables tables of both families, whoever wrote it.
   virtual Status for_each_rule(const Visitor& visit) = 0;

@@ -44,6 +44,13 @@ struct Link {
   [[nodiscard]] std::uint32_t ipv4_setting(int id) const;
 };
 
+inline constexpr LinkIndex loopback_index{1};
+
+// Enough of `lo` to change it, in any namespace.
+inline Link loopback_link() {
+  return {.index = loopback_index, .name = LinkName::trusted("lo")};
+}
+
 // Members that are set are changed; the link comes up last.
 struct LinkChange {
   std::optional<std::uint32_t> mtu;
@@ -79,7 +86,7 @@ Result<Link> get_link(Socket& socket, const LinkName& name);
 Result<std::vector<Link>> list_links(Socket& socket, std::optional<LinkIndex> master = {});
 
 // New links are down.
-Status create_bridge(Socket& socket, const LinkName& name, const MacAddress& mac, bool vlan_filtering);
+Status create_bridge(Socket& socket, const LinkName& name, const MacAddress& mac);
 Status create_veth(Socket& socket, const VethPair& pair);
 Status create_ifb(Socket& socket, const LinkName& name, std::uint32_t mtu);
 

@@ -21,6 +21,8 @@ struct Route {
   std::optional<std::uint8_t> scope;
   RouteOrigin origin = RouteOrigin::boot;
   bool on_link = false;  // trust that the gateway is a neighbour
+
+  [[nodiscard]] std::string str() const;
 };
 
 // The routes of every table.
@@ -29,7 +31,8 @@ Result<std::vector<Route>> list_routes(Socket& socket, Family family);
 // The main table's default routes, best first.
 Result<std::vector<Route>> default_routes(Socket& socket, Family family);
 
-// Another route to the same destination keeps its precedence; the very same route gives EEXIST.
+// Another route to the same destination keeps its precedence. EEXIST: the very same route is there or,
+// in IPv6, any of the same priority.
 Status add_route(Socket& socket, const Route& route);
 Status delete_route(Socket& socket, const Route& route);
 

@@ -51,13 +51,14 @@ class Socket {
   [[nodiscard]] int fd() const;
 
  private:
+  using Buffer = std::array<std::uint8_t, 32768>;  // the largest datagram that a dump produces
   using Handle = std::unique_ptr<nl_sock, void (*)(nl_sock*)>;
   explicit Socket(Handle handle) : handle_(std::move(handle)) {}
 
   void discard_pending();
 
   Handle handle_;
-  std::unique_ptr<std::array<std::uint8_t, 32768>> buffer_;  // the largest datagram that a dump produces
+  std::unique_ptr<Buffer> buffer_;
 };
 
 // The outcome that an NLMSG_ERROR or NLMSG_DONE message reports.

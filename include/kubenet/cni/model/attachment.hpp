@@ -11,6 +11,7 @@ class AttachmentId {
  public:
   static std::optional<AttachmentId> parse(std::string_view text);
   static std::optional<AttachmentId> of_veth(const LinkName& name);
+  static std::optional<AttachmentId> of_ifb(const LinkName& name);
 
   [[nodiscard]] const std::string& str() const { return digits_; }
   [[nodiscard]] LinkName veth() const { return LinkName::trusted("veth" + digits_); }

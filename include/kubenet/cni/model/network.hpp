@@ -18,6 +18,7 @@ struct Range {
   [[nodiscard]] bool can_lease(const IpAddress& address) const {
     return span.contains(address) && address != gateway;
   }
+  [[nodiscard]] Cidr gateway_address() const { return {gateway, subnet.length()}; }
   bool operator==(const Range&) const = default;
 };
 
@@ -50,7 +51,6 @@ struct NetworkSettings {
   LinkName bridge;
   std::optional<std::uint32_t> mtu;  // automatic if absent
   bool promiscuous = false;
-  bool vlan_filtering = false;
   std::optional<std::uint16_t> vlan;
   bool is_gateway = false;
   bool bridge_netfilter = false;
@@ -77,7 +77,7 @@ struct Network {
   std::string gates_digest;  // of the config's gates, which are stored apart; empty if there are none
   std::vector<RangeSet> runtime_ranges;  // from the ipRanges capability
   std::vector<Family> families;
-  bool has_host_ports = false;           // ever, as route_localnet then stays on
+  std::vector<LinkName> loopback_links;  // that have served host ports on 127.0.0.1, and keep route_localnet
   std::optional<MacAddress> bridge_mac;  // so that a rebuilt bridge fits the pods' ARP caches
   Path conf_folder;                      // where `kubenetctl sync` saw its config, if it has
   std::uint64_t revision = 0;            // where networks disagree on a node-wide setting, the highest wins
@@ -90,6 +90,9 @@ struct Network {
   [[nodiscard]] bool can_lease(const IpAddress& address) const;
   bool operator==(const Network&) const = default;
 };
+
+// The name itself if it is short, else its start and a digest: for file names and comments.
+std::string short_name(const NetworkName& name);
 
 // The link that holds the gateway addresses of a bridge, or of one VLAN on it.
 LinkName gateway_link(const LinkName& bridge, std::optional<std::uint16_t> vlan);

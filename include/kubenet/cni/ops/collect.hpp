@@ -17,4 +17,8 @@ struct Collected {
 Result<std::vector<Collected>> collect_dead(Node& node, Mode mode,
                                             std::span<const NetworkSettings> unrecorded = {});
 
+// The part of that which is safe to do unasked and needs no other program: the dead pods that have a record
+// and no IPAM plugin.
+Status collect_recorded(Node& node);
+
 }  // namespace kubenet

@@ -22,6 +22,8 @@ class Store {
 
   // Includes attachments whose record is torn or half written.
   [[nodiscard]] Result<std::vector<AttachmentId>> attachment_ids() const;
+  [[nodiscard]] bool has(const AttachmentId& id) const;
+
   [[nodiscard]] Status save(const Attachment& attachment) const;
   [[nodiscard]] Status remove(const AttachmentId& id) const;
 

@@ -1,0 +1,28 @@
+#include "kubenet/cni/ops/plugin.hpp"
+
+#include <unistd.h>
+
+#include <csignal>
+
+int main(int argc, char** argv) {
+  using namespace kubenet;
+  const Environment environment = Environment::of_this_process();
+  if (argc > 1 && environment.command.empty()) {
+    const std::string_view flag = argv[1];
+    constexpr std::string_view usage =
+        "kubenet is a CNI plugin: a container runtime calls it with CNI_COMMAND set and a config on standard "
+        "input.\n"
+        "To install, inspect or repair it, see kubenetctl --help.\n";
+    const bool known = flag == "--version" || flag == "--help" || flag == "-h";
+    (void)write_all(known ? STDOUT_FILENO : STDERR_FILENO,
+                    flag == "--version" ? "kubenet " KUBENET_VERSION "\n" : usage);
+    return known ? 0 : 2;
+  }
+
+  // A runtime that has stopped listening, or a limit on file sizes, must not end a call half way.
+  (void)signal(SIGPIPE, SIG_IGN);
+  (void)signal(SIGXFSZ, SIG_IGN);
+  (void)signal(SIGCHLD, SIG_DFL);  // if it came ignored, an IPAM plugin's exit status would be lost
+  const PluginReply reply = serve_call(environment, STDIN_FILENO);
+  return write_all(STDOUT_FILENO, reply.output) && reply.succeeded ? 0 : 1;
+}

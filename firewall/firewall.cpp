@@ -1,0 +1,110 @@
+#include "kubenet/firewall/firewall.hpp"
+
+#include "kubenet/base/collections.hpp"
+
+namespace kubenet::firewall {
+namespace {
+
+constexpr std::array all_domains{Domain::ipv4, Domain::ipv6, Domain::bridge};
+
+// A commit that another program spoils changes nothing. A missing module looks the same, and ends the tries.
+template <typename Attempt>
+auto until_undisturbed(const Attempt& attempt) {
+  auto result = attempt();
+  for (int tries = 1;
+       tries < 20 && !result && result.error().code == Errc::try_again && result.error().system != 0;
+       ++tries) {
+    result = attempt();
+  }
+  return result;
+}
+
+Result<Transaction> edits_in(ChainCache& tables, const Firewall::Editor& edit) {
+  Transaction edits;
+  for (const Domain domain : all_domains) append(edits, TRY(edit(tables, domain)));
+  return edits;
+}
+
+// Takes the lock only if there is something to do, so that a back end which is not in use holds nobody up.
+Result<Transaction> commit_if_needed(ChainCache& tables, const Firewall::Editor& edit) {
+  if (TRY(edits_in(tables, edit)).empty()) return Transaction{};
+  TRY(tables.lock());
+  return until_undisturbed([&]() -> Result<Transaction> {
+    Transaction edits = TRY(edits_in(tables, edit));
+    TRY(tables.commit(edits));
+    return edits;
+  });
+}
+
+Firewall::Editor eviction(const Goal& goal) {
+  return [&goal](ChainCache& tables, Domain domain) -> Result<Transaction> {
+    if (domain == Domain::bridge) return Transaction{};  // it has only one back end
+    return TRY(make_plan(tables, domain, {}, goal)).edits;
+  };
+}
+
+}  // namespace
+
+Result<Firewall> Firewall::open(std::optional<BackendKind> kind, Waits waits) {
+  Firewall firewall{waits};
+  firewall.kind_ = kind ? *kind : TRY(detect_backend(firewall.nft_.backend(), firewall.legacy_.backend()));
+  return firewall;
+}
+
+Result<ChainCache*> Firewall::tables_for(Domain domain) {
+  ChainCache& tables = domain == Domain::bridge || kind_ == BackendKind::nft ? nft_ : legacy_;
+  TRY(tables.lock());
+  return &tables;
+}
+
+Result<std::span<const StoredRule>> Firewall::rules(const ChainId& chain) {
+  ChainCache* tables = TRY(tables_for(chain.domain));
+  const std::vector<StoredRule>* found = TRY(tables->rules(chain));
+  return found == nullptr ? std::span<const StoredRule>{} : *found;
+}
+
+Result<std::optional<std::size_t>> Firewall::weight(const ChainId& chain) {
+  return TRY(tables_for(chain.domain))->backend().weight(chain);
+}
+
+Result<Plan> Firewall::plan(const Goal& goal) {
+  Plan plan;
+  for (const Domain domain : all_domains) {
+    ChainCache* tables = TRY(tables_for(domain));
+    plan.merge(TRY(make_plan(*tables, domain, goal.rules, goal)));
+  }
+  return plan;
+}
+
+Result<Plan> Firewall::converge(const Goal& goal) {
+  return until_undisturbed([&]() -> Result<Plan> {
+    Plan made = TRY(plan(goal));
+    if (kind_ == BackendKind::nft) {
+      TRY(nft_.commit(made.edits));
+      return made;
+    }
+    Transaction iptables;
+    Transaction bridge;
+    for (const ChainEdit& edit : made.edits)
+      (edit.chain.domain == Domain::bridge ? bridge : iptables).push_back(edit);
+    TRY(legacy_.commit(iptables));
+    TRY(nft_.commit(bridge));
+    return made;
+  });
+}
+
+Result<Transaction> Firewall::plan_eviction(const Goal& goal) {
+  return edits_in(other(), eviction(goal));
+}
+
+Result<Transaction> Firewall::evict(const Goal& goal) {
+  return commit_if_needed(other(), eviction(goal));
+}
+
+Result<Transaction> Firewall::edit_everywhere(const Editor& edit) {
+  Transaction edits = TRY(commit_if_needed(nft_, edit));
+  append(edits, TRY(commit_if_needed(legacy_, edit)));
+  return edits;
+}
+
+}  // namespace kubenet::firewall

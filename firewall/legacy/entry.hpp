@@ -1,0 +1,13 @@
+#pragma once
+
+#include "kubenet/firewall/backend.hpp"
+
+namespace kubenet::firewall::legacy {
+
+// An ipt_entry or ip6t_entry with its matches and target.
+std::vector<std::uint8_t> pack_entry(const Rule& rule, Family family);
+
+// `target` is the name that libiptc reports, as the entry itself holds only an offset for a jump.
+StoredRule unpack_entry(const void* entry, std::string_view target, Family family);
+
+}  // namespace kubenet::firewall::legacy

@@ -1,0 +1,160 @@
+#include "nft/batch.hpp"
+
+#include <netinet/in.h>
+
+#include <libnftnl/common.h>
+#include <linux/netfilter.h>
+#include <linux/netfilter/nf_tables.h>
+#include <linux/netlink.h>
+
+namespace kubenet::firewall::nft {
+namespace {
+
+// Room for the longest message: a rule with every kind of match.
+struct alignas(nlmsghdr) Scratch {
+  std::array<char, 4096> bytes{};
+};
+
+nlmsghdr* start_message(Scratch& scratch, int type, Domain domain, int flags) {
+  return nftnl_nlmsg_build_hdr(scratch.bytes.data(), static_cast<std::uint16_t>(type), family_number(domain),
+                               static_cast<std::uint16_t>(flags), 0);
+}
+
+Owned<nftnl_table> table_object(const ChainId& of) {
+  auto table = own(nftnl_table_alloc(), nftnl_table_free);
+  nftnl_table_set_str(table.get(), NFTNL_TABLE_NAME, table_name(of.domain, of.table).c_str());
+  return table;
+}
+
+Owned<nftnl_chain> chain_object(const ChainId& id) {
+  auto chain = own(nftnl_chain_alloc(), nftnl_chain_free);
+  nftnl_chain_set_str(chain.get(), NFTNL_CHAIN_TABLE, table_name(id.domain, id.table).c_str());
+  nftnl_chain_set_str(chain.get(), NFTNL_CHAIN_NAME, id.name.c_str());
+  return chain;
+}
+
+Owned<nftnl_rule> rule_object(const ChainId& chain) {
+  auto rule = own(nftnl_rule_alloc(), nftnl_rule_free);
+  nftnl_rule_set_str(rule.get(), NFTNL_RULE_TABLE, table_name(chain.domain, chain.table).c_str());
+  if (!chain.name.empty()) nftnl_rule_set_str(rule.get(), NFTNL_RULE_CHAIN, chain.name.c_str());
+  return rule;
+}
+
+// Those of iptables, which calls a table incompatible if they differ; for the bridge, those of ebtables.
+int priority_of(const ChainId& chain, std::uint32_t hook) {
+  if (chain.domain == Domain::bridge) return hook == NF_INET_PRE_ROUTING ? -300 : -200;
+  switch (chain.table) {
+    case Table::raw: return -300;
+    case Table::mangle: return -150;
+    case Table::nat: return hook == NF_INET_PRE_ROUTING || hook == NF_INET_LOCAL_OUT ? -100 : 100;
+    case Table::filter: break;
+  }
+  return 0;
+}
+
+// Sets no policy, so that one which another program has just set survives.
+void attach_to_hook(nftnl_chain& object, const ChainId& chain) {
+  static constexpr auto hooks = spellings<std::uint32_t>({{NF_INET_PRE_ROUTING, "PREROUTING"},
+                                                          {NF_INET_LOCAL_IN, "INPUT"},
+                                                          {NF_INET_FORWARD, "FORWARD"},
+                                                          {NF_INET_LOCAL_OUT, "OUTPUT"},
+                                                          {NF_INET_POST_ROUTING, "POSTROUTING"}});
+  const std::uint32_t hook = hooks.parse(chain.name).value_or(0);
+  const char* type = chain.table == Table::nat ? "nat" : "filter";
+  if (chain.table == Table::mangle && hook == NF_INET_LOCAL_OUT) type = "route";
+  nftnl_chain_set_str(&object, NFTNL_CHAIN_TYPE, type);
+  nftnl_chain_set_u32(&object, NFTNL_CHAIN_HOOKNUM, hook);
+  nftnl_chain_set_s32(&object, NFTNL_CHAIN_PRIO, priority_of(chain, hook));
+}
+
+}  // namespace
+
+std::uint16_t family_number(Domain domain) {
+  if (domain == Domain::bridge) return NFPROTO_BRIDGE;
+  return domain == Domain::ipv4 ? NFPROTO_IPV4 : NFPROTO_IPV6;
+}
+
+std::string table_name(Domain domain, Table table) {
+  return std::string{domain == Domain::bridge && table == Table::filter ? "kubenet"
+                                                                        : table_names.name(table)};
+}
+
+template <typename Object>
+void Batch::put(int type, Domain domain, int flags, const Owned<Object>& object) {
+  Scratch scratch;
+  nlmsghdr* message = start_message(scratch, type, domain, flags);
+  if constexpr (std::is_same_v<Object, nftnl_table>) nftnl_table_nlmsg_build_payload(message, object.get());
+  if constexpr (std::is_same_v<Object, nftnl_chain>) nftnl_chain_nlmsg_build_payload(message, object.get());
+  if constexpr (std::is_same_v<Object, nftnl_rule>) nftnl_rule_nlmsg_build_payload(message, object.get());
+  keep(*message);
+}
+
+void Batch::keep(const nlmsghdr& message) {
+  const Bytes made = bytes_at(&message, message.nlmsg_len);
+  last_message_ = bytes_.size();
+  bytes_.insert(bytes_.end(), made.begin(), made.end());
+}
+
+void Batch::get_generation() {
+  Scratch scratch;
+  keep(*start_message(scratch, NFT_MSG_GETGEN, Domain::ipv4, NLM_F_ACK));
+}
+
+void Batch::get_chain(const ChainId& chain) {
+  put(NFT_MSG_GETCHAIN, chain.domain, NLM_F_ACK, chain_object(chain));
+}
+
+void Batch::list_chains(Domain domain) {
+  Scratch scratch;
+  keep(*start_message(scratch, NFT_MSG_GETCHAIN, domain, NLM_F_DUMP));
+}
+
+void Batch::list_rules(const ChainId& chain) {
+  put(NFT_MSG_GETRULE, chain.domain, NLM_F_DUMP, rule_object(chain));
+}
+
+void Batch::begin() {
+  Scratch scratch;
+  keep(*nftnl_batch_begin(scratch.bytes.data(), 0));
+}
+
+void Batch::end() {
+  // Failures are always answered, and come first; one acknowledgement is enough to mark success.
+  reinterpret_cast<nlmsghdr*>(&bytes_.at(last_message_))->nlmsg_flags |= NLM_F_ACK;
+  Scratch scratch;
+  keep(*nftnl_batch_end(scratch.bytes.data(), 0));
+}
+
+void Batch::add_table(const ChainId& of) {
+  put(NFT_MSG_NEWTABLE, of.domain, NLM_F_CREATE, table_object(of));
+}
+
+void Batch::delete_table(const ChainId& of) {
+  put(NFT_MSG_DELTABLE, of.domain, 0, table_object(of));
+}
+
+void Batch::add_chain(const ChainId& chain) {
+  const auto object = chain_object(chain);
+  if (chain.is_built_in()) attach_to_hook(*object, chain);
+  put(NFT_MSG_NEWCHAIN, chain.domain, NLM_F_CREATE | NLM_F_EXCL, object);
+}
+
+void Batch::delete_chain(const ChainId& chain) {
+  put(NFT_MSG_DELCHAIN, chain.domain, NLM_F_NONREC, chain_object(chain));
+}
+
+void Batch::insert_rule(const ChainId& chain, const Insertion& insertion) {
+  const auto object = rule_object(chain);
+  encode_rule(insertion.rule, chain.domain, *object);
+  if (insertion.before)
+    nftnl_rule_set_u64(object.get(), NFTNL_RULE_POSITION, static_cast<std::uint64_t>(*insertion.before));
+  put(NFT_MSG_NEWRULE, chain.domain, NLM_F_CREATE | (insertion.before ? 0 : NLM_F_APPEND), object);
+}
+
+void Batch::delete_rule(const ChainId& chain, RuleHandle handle) {
+  const auto object = rule_object(chain);
+  nftnl_rule_set_u64(object.get(), NFTNL_RULE_HANDLE, static_cast<std::uint64_t>(handle));
+  put(NFT_MSG_DELRULE, chain.domain, 0, object);
+}
+
+}  // namespace kubenet::firewall::nft

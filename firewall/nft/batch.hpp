@@ -1,0 +1,42 @@
+#pragma once
+
+#include "nft/codec.hpp"
+
+namespace kubenet::firewall::nft {
+
+std::uint16_t family_number(Domain domain);
+
+// Named after the Table, except that the bridge domain filters in a table which is kubenet's alone.
+std::string table_name(Domain domain, Table table);
+
+// Messages for nf_tables, one after another. An empty chain name stands for the whole table.
+class Batch {
+ public:
+  void get_generation();
+  void get_chain(const ChainId& chain);
+  void list_chains(Domain domain);
+  void list_rules(const ChainId& chain);
+
+  // The kernel applies all that lies between these two, or nothing.
+  void begin();
+  void end();
+
+  void add_table(const ChainId& of);
+  void delete_table(const ChainId& of);
+  void add_chain(const ChainId& chain);
+  void delete_chain(const ChainId& chain);
+  void insert_rule(const ChainId& chain, const Insertion& insertion);
+  void delete_rule(const ChainId& chain, RuleHandle handle);
+
+  [[nodiscard]] Bytes bytes() const { return bytes_; }
+
+ private:
+  template <typename Object>
+  void put(int type, Domain domain, int flags, const Owned<Object>& object);
+  void keep(const nlmsghdr& message);
+
+  std::vector<std::uint8_t> bytes_;
+  std::size_t last_message_ = 0;
+};
+
+}  // namespace kubenet::firewall::nft

@@ -1,0 +1,198 @@
+#include "nft/codec.hpp"
+#include "xtables.hpp"
+
+#include <netinet/in.h>
+
+#include <libnftnl/udata.h>
+#include <linux/if_ether.h>
+#include <linux/if_packet.h>
+#include <linux/netfilter.h>
+#include <linux/netfilter/nf_tables.h>
+
+namespace kubenet::firewall::nft {
+namespace {
+
+Bytes attribute_bytes(const nftnl_expr* expression, std::uint16_t attribute) {
+  std::uint32_t size = 0;
+  const void* data = nftnl_expr_get(expression, attribute, &size);
+  return data == nullptr ? Bytes{} : bytes_at(data, size);
+}
+
+std::string_view attribute_text(const nftnl_expr* expression, std::uint16_t attribute) {
+  const char* text = nftnl_expr_get_str(expression, attribute);
+  return text == nullptr ? "" : text;
+}
+
+Extension extension_in(const nftnl_expr* expression) {
+  const Bytes info = attribute_bytes(expression, NFTNL_EXPR_MT_INFO);
+  return {std::string{attribute_text(expression, NFTNL_EXPR_MT_NAME)},
+          static_cast<std::uint8_t>(nftnl_expr_get_u32(expression, NFTNL_EXPR_MT_REV)),
+          {info.begin(), info.end()}};
+}
+
+Target verdict_in(const nftnl_expr* immediate) {
+  if (!nftnl_expr_is_set(immediate, NFTNL_EXPR_IMM_VERDICT)) return Opaque{"immediate"};
+  const std::string_view chain = attribute_text(immediate, NFTNL_EXPR_IMM_CHAIN);
+  switch (static_cast<int>(nftnl_expr_get_u32(immediate, NFTNL_EXPR_IMM_VERDICT))) {
+    case NF_ACCEPT: return Accept{};
+    case NF_DROP: return Drop{};
+    case NFT_RETURN: return Return{};
+    case NFT_JUMP: return Jump{chain};
+    default: return Opaque{fmt::format("goto {}", chain)};
+  }
+}
+
+std::string comment_in(const nftnl_rule& rule) {
+  std::string comment;
+  std::uint32_t size = 0;
+  const void* data = nftnl_rule_get_data(&rule, NFTNL_RULE_USERDATA, &size);
+  if (data == nullptr) return comment;
+  const auto take = [](const nftnl_udata* item, void* into) {
+    if (nftnl_udata_type(item) == NFTNL_UDATA_RULE_COMMENT) {
+      *static_cast<std::string*>(into) = text_of(bytes_at(nftnl_udata_get(item), nftnl_udata_len(item)));
+    }
+    return 0;
+  };
+  nftnl_udata_parse(data, size, take, &comment);
+  return comment;
+}
+
+// Follows what the expressions load, and turns each comparison into a match.
+class Decoder {
+ public:
+  explicit Decoder(Domain domain) : domain_(domain), family_(family_of(domain)) {}
+
+  void read(const nftnl_expr* expression) {
+    const std::string_view kind = attribute_text(expression, NFTNL_EXPR_NAME);
+    const auto number = [&](std::uint16_t attribute) { return nftnl_expr_get_u32(expression, attribute); };
+    if (kind == "meta" && nftnl_expr_is_set(expression, NFTNL_EXPR_META_DREG)) {
+      loaded_ = {.meta_key = number(NFTNL_EXPR_META_KEY)};
+    } else if (kind == "payload") {
+      loaded_ = {.base = number(NFTNL_EXPR_PAYLOAD_BASE), .offset = number(NFTNL_EXPR_PAYLOAD_OFFSET)};
+    } else if (kind == "bitwise") {
+      loaded_.mask = attribute_bytes(expression, NFTNL_EXPR_BITWISE_MASK);
+    } else if (kind == "cmp" && number(NFTNL_EXPR_CMP_OP) <= NFT_CMP_NEQ) {
+      compare(attribute_bytes(expression, NFTNL_EXPR_CMP_DATA),
+              sense_of(number(NFTNL_EXPR_CMP_OP) == NFT_CMP_NEQ));
+    } else if (kind == "range") {
+      parts_.matches.push_back(ports(attribute_bytes(expression, NFTNL_EXPR_RANGE_FROM_DATA),
+                                     attribute_bytes(expression, NFTNL_EXPR_RANGE_TO_DATA),
+                                     sense_of(number(NFTNL_EXPR_RANGE_OP) == NFT_RANGE_NEQ)));
+    } else if (kind == "counter") {
+      packets_ = nftnl_expr_get_u64(expression, NFTNL_EXPR_CTR_PACKETS);
+    } else if (kind == "match") {
+      parts_.add_match(extension_in(expression), family_);
+    } else if (kind == "target") {
+      parts_.set_target(extension_in(expression), family_);
+    } else if (kind == "immediate") {
+      parts_.target = verdict_in(expression);
+    } else {
+      loaded_ = {};
+      parts_.matches.emplace_back(Opaque{std::string{kind}});
+    }
+  }
+
+  StoredRule finish(const nftnl_rule& rule) && {
+    if (parts_.comment.empty()) parts_.comment = comment_in(rule);
+    return {std::move(parts_).finish(), RuleHandle{nftnl_rule_get_u64(&rule, NFTNL_RULE_HANDLE)}, packets_};
+  }
+
+ private:
+  struct Loaded {
+    std::optional<std::uint32_t> meta_key;
+    std::optional<std::uint32_t> base;
+    std::uint32_t offset = 0;
+    Bytes mask;
+  };
+
+  void compare(Bytes value, Sense sense) {
+    if (domain_ == Domain::bridge &&
+        loaded_.meta_key == NFT_META_PROTOCOL) {  // guards the address that follows
+      family_ = value_of<std::uint16_t>(value) == htons(ETH_P_IPV6) ? Family::ipv6 : Family::ipv4;
+    } else if (loaded_.meta_key) {
+      parts_.matches.push_back(meta_match(value, sense));
+    } else if (loaded_.base == NFT_PAYLOAD_NETWORK_HEADER) {
+      parts_.matches.push_back(network_match(value, sense));
+    } else if (loaded_.base == NFT_PAYLOAD_LL_HEADER) {
+      parts_.matches.push_back(mac_match(value, sense));
+    } else {
+      parts_.matches.push_back(ports(value, value, sense));
+    }
+  }
+
+  Match meta_match(Bytes value, Sense sense) {
+    const auto key = loaded_.meta_key;
+    const bool whole_name = !value.empty() && value.back() == 0;
+    if (key == NFT_META_IIFNAME && whole_name) return InLink{LinkName::trusted(text_of(value)), sense};
+    if (key == NFT_META_OIFNAME && whole_name) return OutLink{LinkName::trusted(text_of(value)), sense};
+    if (key == NFT_META_L4PROTO) return protocol_match(value, sense);
+    if (key == NFT_META_PKTTYPE && value_of<std::uint8_t>(value) == PACKET_HOST) return SentToHost{{}, sense};
+    if (key != NFT_META_MARK) return Opaque{"meta"};
+    if (!std::ranges::equal(value, loaded_.mask)) return Opaque{"mark"};
+    return PacketMark{value_of<std::uint32_t>(value).value_or(0), sense};
+  }
+
+  Match protocol_match(Bytes value, Sense sense) {
+    protocol_ = value_of<Protocol>(value).value_or(Protocol{});
+    return IpProtocol{protocol_, sense};
+  }
+
+  Match network_match(Bytes value, Sense sense) {
+    const std::uint32_t protocol_offset = family_ == Family::ipv4 ? 9 : 6;
+    if (loaded_.offset == protocol_offset && value.size() == 1) return protocol_match(value, sense);
+    const auto cidr = prefix(value);
+    if (cidr && loaded_.offset == address_offsets(family_).source) return Source{*cidr, sense};
+    if (cidr && loaded_.offset == address_offsets(family_).destination) return Destination{*cidr, sense};
+    return Opaque{"payload"};
+  }
+
+  // A prefix of whole bytes may be a short load without a mask.
+  [[nodiscard]] std::optional<Cidr> prefix(Bytes value) const {
+    const std::size_t size = IpAddress{family_}.bytes().size();
+    if (value.size() > size || loaded_.mask.size() > size) return std::nullopt;
+    std::array<std::uint8_t, 16> address{};
+    std::array<std::uint8_t, 16> mask{};
+    std::ranges::copy(value, address.begin());
+    std::fill_n(mask.begin(), value.size(), 0xff);
+    std::ranges::copy(loaded_.mask, mask.begin());
+    return Cidr::from_mask(IpAddress::from_bytes({address.data(), size}).value_or(IpAddress{}),
+                           {mask.data(), size});
+  }
+
+  [[nodiscard]] Match mac_match(Bytes value, Sense sense) const {
+    const auto mac = loaded_.mask.empty() ? MacAddress::from_bytes(value) : std::nullopt;
+    if (mac && loaded_.offset == mac_offsets.source) return SourceMac{*mac, sense};
+    if (mac && loaded_.offset == mac_offsets.destination) return DestinationMac{*mac, sense};
+    return Opaque{"payload"};
+  }
+
+  [[nodiscard]] Match ports(Bytes first, Bytes last, Sense sense) const {
+    constexpr std::uint32_t destination_port_offset = 2;
+    const auto port = [](Bytes bytes) { return ntohs(value_of<std::uint16_t>(bytes).value_or(0)); };
+    if (loaded_.base != NFT_PAYLOAD_TRANSPORT_HEADER || loaded_.offset != destination_port_offset ||
+        first.size() != sizeof(std::uint16_t) || !loaded_.mask.empty()) {
+      return Opaque{"payload"};
+    }
+    return DestinationPorts{{protocol_, port(first), port(last)}, sense};
+  }
+
+  Domain domain_;
+  Family family_;
+  Protocol protocol_{};
+  Loaded loaded_;
+  RuleParts parts_;
+  std::uint64_t packets_ = 0;
+};
+
+}  // namespace
+
+StoredRule decode_rule(const nftnl_rule& rule, Domain domain) {
+  Decoder decoder{domain};
+  const std::unique_ptr<nftnl_expr_iter, void (*)(nftnl_expr_iter*)> expressions{
+      nftnl_expr_iter_create(&rule), nftnl_expr_iter_destroy};
+  if (!expressions) throw std::bad_alloc();
+  while (const nftnl_expr* expression = nftnl_expr_iter_next(expressions.get())) decoder.read(expression);
+  return std::move(decoder).finish(rule);
+}
+
+}  // namespace kubenet::firewall::nft

@@ -1,0 +1,45 @@
+#pragma once
+
+#include "kubenet/cni/config/config.hpp"
+#include "kubenet/netlink/link.hpp"
+#include "kubenet/netlink/namespace.hpp"
+
+namespace kubenet {
+
+// The inside of a pod. Later plugins may change it, so it is set up once and never repaired.
+class PodSide {
+ public:
+  PodSide(netlink::Namespace& pod, LinkName ifname, const PodSettings& settings)
+      : pod_(&pod), ifname_(std::move(ifname)), settings_(&settings) {}
+
+  // Refuses what could only fail half way: a name that is in use, or a sysctl that the kernel lacks.
+  Status check_beforehand();
+
+  // Sets the sysctls and then brings up `lo` and the pod's link.
+  Status bring_up();
+
+  // Returns once the addresses are usable and the neighbours have been told of them.
+  Status configure(std::span<const PodAddress> addresses, std::span<const PodRoute> routes);
+
+ private:
+  [[nodiscard]] std::string key_of(const PodSysctl& sysctl, std::string_view link) const;
+  [[nodiscard]] bool sets(std::string_view ipv6_setting) const;
+  Status set_sysctls(std::map<int, std::uint32_t>& through_netlink);
+  Status enable_ipv6();
+  Status add_route(const PodRoute& route, std::span<const PodAddress> addresses);
+  Status await_ipv6(const IpAddress& address);
+
+  netlink::Namespace* pod_;
+  LinkName ifname_;
+  const PodSettings* settings_;
+  netlink::Link link_;
+};
+
+// The routes with the default route that isDefaultGateway asks for, and without repetitions.
+std::vector<PodRoute> complete_routes(std::vector<PodRoute> routes, std::span<const PodAddress> addresses,
+                                      bool default_route);
+
+// Returns once the kernel has noticed the link's carrier; until then it drops what is sent there.
+Result<bool> await_carrier(netlink::Socket& socket, const LinkName& link, std::chrono::milliseconds limit);
+
+}  // namespace kubenet

@@ -1,0 +1,49 @@
+#pragma once
+
+#include "kubenet/firewall/plan.hpp"
+
+namespace kubenet::firewall {
+
+// The back end that the node's other programs use: the one that holds KUBE-IPTABLES-HINT, else the one that
+// holds more of their rules, else the one that holds kubenet's, else nft. Takes no lock and creates no table.
+Result<BackendKind> detect_backend(Backend& nft, Backend& legacy);
+
+// Both back ends, of which one is chosen to hold the iptables rules. Once it has used the legacy one,
+// it holds the xtables lock until it is destroyed.
+class Firewall {
+ public:
+  // Detects the back end unless one is given.
+  static Result<Firewall> open(std::optional<BackendKind> kind, Waits waits);
+
+  [[nodiscard]] BackendKind kind() const { return kind_; }
+
+  // None if there is no such chain. Valid until the next change.
+  Result<std::span<const StoredRule>> rules(const ChainId& chain);
+  Result<std::optional<std::size_t>> weight(const ChainId& chain);
+
+  // What converge() would do.
+  Result<Plan> plan(const Goal& goal);
+
+  // Plans and commits, and starts again when another program gets in between. Returns what it did.
+  Result<Plan> converge(const Goal& goal);
+
+  // The same for the back end that was not chosen, from which the goal's owners are to vanish.
+  Result<Transaction> plan_eviction(const Goal& goal);
+  Result<Transaction> evict(const Goal& goal);
+
+  // Commits, in each back end and domain, the edits that `edit` derives from what it reads there.
+  using Editor = std::function<Result<Transaction>(ChainCache&, Domain)>;
+  Result<Transaction> edit_everywhere(const Editor& edit);
+
+ private:
+  explicit Firewall(Waits waits) : nft_(nft_backend(waits)), legacy_(legacy_backend()) {}
+
+  Result<ChainCache*> tables_for(Domain domain);
+  ChainCache& other() { return kind_ == BackendKind::nft ? legacy_ : nft_; }
+
+  BackendKind kind_ = BackendKind::nft;
+  ChainCache nft_;
+  ChainCache legacy_;
+};
+
+}  // namespace kubenet::firewall

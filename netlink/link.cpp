@@ -1,0 +1,210 @@
+#include "kubenet/netlink/link.hpp"
+
+#include "message.hpp"
+
+#include <linux/if.h>
+#include <linux/veth.h>
+#include <sys/socket.h>
+
+namespace kubenet::netlink {
+namespace {
+
+void read_link_info(const Attributes& info, Link& link) {
+  link.kind = info.text(IFLA_INFO_KIND);
+  if (link.kind == "bridge") {
+    link.vlan_filtering =
+        info.nested(IFLA_INFO_DATA).get<std::uint8_t>(IFLA_BR_VLAN_FILTERING).value_or(0) != 0;
+  }
+  if (info.text(IFLA_INFO_SLAVE_KIND) == "bridge") {
+    const Attributes port = info.nested(IFLA_INFO_SLAVE_DATA);
+    link.port = {.hairpin = port.get<std::uint8_t>(IFLA_BRPORT_MODE).value_or(0) != 0,
+                 .isolated = port.get<std::uint8_t>(IFLA_BRPORT_ISOLATED).value_or(0) != 0};
+  }
+}
+
+std::optional<Link> read_link(const nlmsghdr& message) {
+  const auto [header, attributes] = Reply<ifinfomsg>{message};
+  const auto has = [flags = header.ifi_flags](unsigned flag) { return (flags & flag) != 0; };
+  Link link{.index = LinkIndex{header.ifi_index},
+            .name = LinkName::trusted(attributes.text(IFLA_IFNAME)),
+            .mtu = attributes.get<std::uint32_t>(IFLA_MTU).value_or(0),
+            .mac = MacAddress::from_bytes(attributes.bytes(IFLA_ADDRESS)).value_or(MacAddress{}),
+            .up = has(IFF_UP),
+            .operational = has(IFF_LOWER_UP) && attributes.get<std::uint8_t>(IFLA_OPERSTATE) == IF_OPER_UP,
+            .loopback = has(IFF_LOOPBACK),
+            .point_to_point = has(IFF_POINTOPOINT),
+            .promiscuous = has(IFF_PROMISC),
+            .master = attributes.get<LinkIndex>(IFLA_MASTER),
+            .peer = attributes.get<LinkIndex>(IFLA_LINK),
+            .peer_namespace = attributes.get<NamespaceId>(IFLA_LINK_NETNSID)};
+  read_link_info(attributes.nested(IFLA_LINKINFO), link);
+  attributes.nested(IFLA_PROP_LIST).for_each([&](int, Bytes name) {
+    link.alternative_names.push_back(text_of(name));
+  });
+  Bytes settings = attributes.nested(IFLA_AF_SPEC).nested(AF_INET).bytes(IFLA_INET_CONF);
+  for (; const auto value = value_of<std::uint32_t>(settings); settings = settings.subspan(sizeof *value)) {
+    link.ipv4_settings.push_back(*value);
+  }
+  return link;
+}
+
+Message link_query(int flags, LinkIndex index = {}) {
+  Message message{RTM_GETLINK, flags, link_header(index)};
+  // Without a mask, the kernel sizes a dump's buffers blindly and leaves out links that do not fit.
+  message.put<std::uint32_t>(IFLA_EXT_MASK, RTEXT_FILTER_SKIP_STATS);
+  return message;
+}
+
+Result<std::optional<Link>> query_one(Socket& socket, const Message& message) {
+  std::optional<Link> link;
+  TRY(ignoring(socket.request(message, [&](const nlmsghdr& reply) { link = read_link(reply); }), ENODEV));
+  return link;
+}
+
+Message link_creation(const LinkName& name) {
+  Message message{RTM_NEWLINK, NLM_F_CREATE | NLM_F_EXCL, link_header()};
+  message.put_text(IFLA_IFNAME, name.str());
+  return message;
+}
+
+void put_kind(Message& message, std::string_view kind, const std::function<void()>& put_data) {
+  message.nest(IFLA_LINKINFO, [&] {
+    message.put_text(IFLA_INFO_KIND, kind);
+    if (put_data) message.nest(IFLA_INFO_DATA, put_data);
+  });
+}
+
+Status create_link(Socket& socket, const Message& message, std::string_view kind, const LinkName& name) {
+  const Status created = socket.request(message);
+  if (failed_with(created, EOPNOTSUPP)) {
+    return in_context(created, "create {}: this kernel has no {} links; load the module {}", name, kind,
+                      kind);
+  }
+  return in_context(created, "create the {} {}", kind, name);
+}
+
+void put_veth_end(Message& message, const VethEnd& end, std::uint32_t mtu) {
+  message.put_bytes(IFLA_ADDRESS, end.mac.bytes());
+  message.put(IFLA_MTU, mtu);
+  // By default the kernel makes a queue per processor, and then waits out a grace period to drop all but one.
+  message.put<std::uint32_t>(IFLA_NUM_TX_QUEUES, 1);
+  message.put<std::uint32_t>(IFLA_NUM_RX_QUEUES, 1);
+}
+
+ifinfomsg header_with_flags(const Link& link, const LinkChange& change) {
+  ifinfomsg header = link_header(link.index);
+  for (const auto& [flag, wanted] : {std::pair{IFF_UP, change.up}, {IFF_PROMISC, change.promiscuous}}) {
+    if (wanted) header.ifi_change |= flag;
+    if (wanted.value_or(false)) header.ifi_flags |= flag;
+  }
+  return header;
+}
+
+void put_port_flags(Message& message, const PortFlags& port) {
+  message.nest(IFLA_LINKINFO, [&] {
+    message.nest(IFLA_INFO_SLAVE_DATA, [&] {
+      message.put(IFLA_BRPORT_MODE, port.hairpin);
+      message.put(IFLA_BRPORT_ISOLATED, port.isolated);
+    });
+  });
+}
+
+// A request of its own, since the kernel would apply these only after bringing the link up.
+Status change_ipv4_settings(Socket& socket, const Link& link, const std::map<int, std::uint32_t>& settings) {
+  Message message{RTM_SETLINK, 0, link_header(link.index)};
+  message.nest(IFLA_AF_SPEC, [&] {
+    message.nest(AF_INET, [&] {
+      message.nest(IFLA_INET_CONF, [&] {
+        for (const auto& [id, value] : settings) message.put(id, value);
+      });
+    });
+  });
+  return in_context(socket.request(message), "change the IPv4 settings of {}", link.name);
+}
+
+}  // namespace
+
+std::uint32_t Link::ipv4_setting(int id) const {
+  return id >= 1 && static_cast<std::size_t>(id) <= ipv4_settings.size() ? ipv4_settings[id - 1] : 0;
+}
+
+Result<std::optional<Link>> find_link(Socket& socket, const LinkName& name) {
+  Message message = link_query(0);
+  message.put_text(IFLA_IFNAME, name.str());
+  return in_context(query_one(socket, message), "look up the link {}", name);
+}
+
+Result<std::optional<Link>> find_link(Socket& socket, LinkIndex index) {
+  return in_context(query_one(socket, link_query(0, index)), "look up link number {}",
+                    static_cast<int>(index));
+}
+
+Result<std::optional<Link>> find_link_by_alternative_name(Socket& socket, std::string_view name) {
+  Message message = link_query(0);
+  message.put_text(IFLA_ALT_IFNAME, name);
+  return in_context(query_one(socket, message), "look up the link {}", name);
+}
+
+Result<Link> get_link(Socket& socket, const LinkName& name) {
+  auto link = TRY(find_link(socket, name));
+  if (!link) return system_failure(ENODEV, fmt::format("look up the link {}", name));
+  return std::move(*link);
+}
+
+Result<std::vector<Link>> list_links(Socket& socket, std::optional<LinkIndex> master) {
+  Message message = link_query(NLM_F_DUMP);
+  message.put(IFLA_MASTER, master);
+  return in_context(socket.dump<Link>(message, read_link), "list the links");
+}
+
+Status create_bridge(Socket& socket, const LinkName& name, const MacAddress& mac) {
+  Message message = link_creation(name);
+  message.put_bytes(IFLA_ADDRESS, mac.bytes());
+  put_kind(message, "bridge", nullptr);
+  return create_link(socket, message, "bridge", name);
+}
+
+Status create_veth(Socket& socket, const VethPair& pair) {
+  Message message = link_creation(pair.port.name);
+  put_veth_end(message, pair.port, pair.mtu);
+  message.put(IFLA_MASTER, pair.bridge);
+  put_kind(message, "veth", [&] {
+    message.nest(VETH_INFO_PEER, [&] {
+      message.append(bytes_of(link_header()));
+      message.put_text(IFLA_IFNAME, pair.peer.name.str());
+      put_veth_end(message, pair.peer, pair.mtu);
+      message.put(IFLA_NET_NS_FD, pair.peer_namespace_fd);
+    });
+  });
+  return create_link(socket, message, "veth", pair.port.name);
+}
+
+Status create_ifb(Socket& socket, const LinkName& name, std::uint32_t mtu) {
+  Message message = link_creation(name);
+  message.put(IFLA_MTU, mtu);
+  put_kind(message, "ifb", nullptr);
+  return create_link(socket, message, "ifb", name);
+}
+
+Status change_link(Socket& socket, const Link& link, const LinkChange& change) {
+  if (!change.ipv4_settings.empty()) TRY(change_ipv4_settings(socket, link, change.ipv4_settings));
+  Message message{RTM_NEWLINK, 0, header_with_flags(link, change)};
+  message.put(IFLA_MTU, change.mtu);
+  message.put(IFLA_MASTER, change.master);
+  if (change.mac) message.put_bytes(IFLA_ADDRESS, change.mac->bytes());
+  if (change.port) put_port_flags(message, *change.port);
+  if (change.vlan_filtering) {
+    put_kind(message, "bridge", [&] { message.put(IFLA_BR_VLAN_FILTERING, *change.vlan_filtering); });
+  }
+  const bool is_bare = message.bytes().size() == NLMSG_LENGTH(sizeof(ifinfomsg));
+  if (is_bare && !change.up && !change.promiscuous) return {};
+  return in_context(socket.request(message), "change the link {}", link.name);
+}
+
+Status add_alternative_name(Socket& socket, const Link& link, std::string_view name) {
+  Message message{RTM_NEWLINKPROP, NLM_F_CREATE | NLM_F_EXCL, link_header(link.index)};
+  message.nest(IFLA_PROP_LIST, [&] { message.put_text(IFLA_ALT_IFNAME, name); });
+  return in_context(socket.request(message), "give {} the name {}", link.name, name);
+}
+
+}  // namespace kubenet::netlink
