@@ -1,3 +1,4 @@
+find_package(CLI11 REQUIRED)
 find_package(yaml-cpp REQUIRED)
 
 # Where the plugin is installed, as kubenetctl finds it from its own place.
@@ -8,8 +9,19 @@ cmake_path(RELATIVE_PATH plugin_folder BASE_DIRECTORY ${CMAKE_INSTALL_FULL_BINDI
 # What the commands and the agent share: reading configs and Services, and publishing files.
 add_library(kubenet_setup STATIC
   input/conf_folder.cpp input/files.cpp input/service.cpp input/yaml.cpp
-  setup/conflist.cpp setup/convert.cpp setup/edit.cpp setup/patches.cpp setup/publish.cpp)
+  setup/conflist.cpp setup/convert.cpp setup/edit.cpp setup/patches.cpp setup/publish.cpp setup/static_pod.cpp)
 target_compile_definitions(kubenet_setup PRIVATE KUBENET_PLUGIN_FOLDER="${plugin_folder}")
 target_link_libraries(kubenet_setup PUBLIC kubenet_cni kubenet_base PRIVATE yaml-cpp)
 
 add_subdirectory(agent)
+
+add_library(kubenet_ctl STATIC
+  cli/completion.cpp cli/flags.cpp cli/help.cpp cli/manual.cpp cli/parser.cpp cli/terminal.cpp
+  commands/agent.cpp commands/common.cpp commands/doctor.cpp commands/explain.cpp commands/gc.cpp
+  commands/generate.cpp commands/install.cpp commands/status.cpp commands/sync.cpp commands/uninstall.cpp
+  doctor/facts.cpp doctor/own_state.cpp doctor/surroundings.cpp)
+target_link_libraries(kubenet_ctl PUBLIC kubenet_setup PRIVATE kubenet_agent CLI11::CLI11)
+
+add_executable(kubenetctl main.cpp)
+target_link_libraries(kubenetctl PRIVATE kubenet_ctl)
+add_dependencies(kubenetctl kubenet)  # which it publishes

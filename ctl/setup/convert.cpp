@@ -55,10 +55,7 @@ std::string obstacle(const Field& entry, const Absorbable& plugin) {
 }
 
 void absorb(const Field& entry, const Absorbable& plugin, Json& kubenet) {
-  if (plugin.type == "firewall") {
-    member(kubenet, "forwardAccept") = true;
-    member(kubenet, "iptablesAdminChainName") = "CNI-ADMIN";  // the default there
-  }
+  if (plugin.type == "firewall") member(kubenet, "forwardAccept") = true;
   for (const std::string_view key : plugin.keys) {
     if (const Field value = entry[key]; value && !is_unset(*value.json()))
       member(kubenet, key) = *value.json();

@@ -1,0 +1,40 @@
+#include "kubenet/base/collections.hpp"
+#include "kubenet/ctl/commands/commands.hpp"
+#include "kubenet/ctl/commands/common.hpp"
+
+namespace kubenet::ctl {
+
+Command agent_command() {
+  struct Options {
+    AgentOptions agent;
+    log::Level log_level = log::Level::info;
+  };
+  const auto options = std::make_shared<Options>();
+  std::vector<Flag> flags{file_flag("--kubeconfig",
+                                    "How to reach the API server. Default: the pod's service account.",
+                                    options->agent.kubeconfig)};
+  append(flags, cluster_flags(options->agent));
+  append(flags, setup_value_flags(options->agent.setup));
+  append(flags, setup_folder_flags(options->agent.setup));
+  flags.push_back(choice_flag("--log-level", "LEVEL", "The least that is logged. Default: info.",
+                              options->log_level, log::level_names));
+  return {
+      .name = "agent",
+      .summary = "Keep the node in step with a Kubernetes API server",
+      .description =
+          "Publishes the plugin and the config once the Node has pod ranges, keeps a gate for each Service "
+          "that "
+          "has source ranges, and repairs drift, until SIGTERM. While the server is away the last gates "
+          "stay.",
+      .examples = {{"Run with the kubelet's credentials",
+                    "kubenetctl agent --kubeconfig /etc/kubernetes/kubelet.conf --gate-node-ports"}},
+      .flags = std::move(flags),
+      .run = [options]() -> Result<Answer> {
+        log::configure(options->log_level);
+        TRY(run_agent(options->agent));
+        return Answer{};
+      },
+  };
+}
+
+}  // namespace kubenet::ctl

@@ -1,0 +1,157 @@
+#include "kubenet/ctl/commands/common.hpp"
+
+#include "kubenet/base/collections.hpp"
+#include "kubenet/ctl/commands/commands.hpp"
+#include "kubenet/ctl/setup/patches.hpp"
+
+namespace kubenet::ctl {
+namespace {
+
+Result<std::uint32_t> parse_mtu_flag(std::string_view text) {
+  const auto mtu = parse_unsigned(trim(text));
+  if (mtu && (*mtu == 0 || (*mtu >= least_mtu && *mtu <= greatest_mtu)))
+    return static_cast<std::uint32_t>(*mtu);
+  return fail(Errc::config, "{} is not 0 or an MTU from {} to {}", cite(text), least_mtu, greatest_mtu);
+}
+
+Result<std::uint8_t> parse_mark_bit(std::string_view text) {
+  const auto bit = parse_unsigned(trim(text));
+  if (bit && *bit < 32) return static_cast<std::uint8_t>(*bit);
+  return fail(Errc::config, "{} is not a bit from 0 to 31", cite(text));
+}
+
+// An empty value is the kubelet's "not set".
+Status append_cidrs(std::string_view text, std::vector<Cidr>& cidrs) {
+  if (trim(text).empty()) return {};
+  for (const std::string_view part : split(text, ',')) cidrs.push_back(TRY(Cidr::parse(part)));
+  return {};
+}
+
+Status append_pod_cidrs(std::string_view text, std::vector<Cidr>& cidrs) {
+  TRY(append_cidrs(text, cidrs));
+  if (cidrs.size() < 2 || (cidrs.size() == 2 && cidrs[0].family() != cidrs[1].family())) return {};
+  return fail(Errc::config, "{}: give at most one range of each family", listed(cidrs));
+}
+
+Flag backend_flag(SetupOptions& options) {
+  using firewall::BackendKind;
+  static constexpr auto names = spellings<std::optional<BackendKind>>(
+      {{std::nullopt, "auto"},
+       {BackendKind::nft, firewall::backend_names.name(BackendKind::nft)},
+       {BackendKind::legacy, firewall::backend_names.name(BackendKind::legacy)}});
+  return choice_flag("--iptables-backend", "BACKEND",
+                     "Where the rules go. By default, where the node has its own.", options.backend, names);
+}
+
+}  // namespace
+
+std::vector<Command> all_commands() {
+  return {install_command(), uninstall_command(), sync_command(),  status_command(),  doctor_command(),
+          explain_command(), gc_command(),        agent_command(), generate_command()};
+}
+
+std::vector<Flag> ReportOptions::flags() {
+  static constexpr auto formats =
+      spellings<Format>({{Format::text, "text"}, {Format::json, "json"}, {Format::text, "table"}});
+  Flag output = choice_flag("--output", "FORMAT", "For people or for scripts.", format, formats);
+  output.short_name = "-o";
+  return {conf_folder_flag(conf_folder), std::move(output)};
+}
+
+Flag conf_folder_flag(Path& folder) {
+  return folder_flag("--cni-conf-dir", "The runtime's folder of network configs.", folder);
+}
+
+Flag bin_folder_flag(Path& folder) {
+  return folder_flag("--cni-bin-dir", "The runtime's folder of plugins.", folder);
+}
+
+Flag dry_run_flag(bool& dry_run) {
+  return switch_flag("--dry-run", "Print what would change, and change nothing.", dry_run);
+}
+
+Flag gate_node_ports_flag(bool& gate_node_ports) {
+  return switch_flag("--gate-node-ports",
+                     "Also gate each Service's node ports, through which kube-proxy lets any source in.",
+                     gate_node_ports);
+}
+
+std::vector<Flag> setup_folder_flags(SetupOptions& options) {
+  return {conf_folder_flag(options.conf_folder), bin_folder_flag(options.bin_folder),
+          folder_flag("--patches",
+                      fmt::format("A folder of patches, applied in name order. Each is named {}.",
+                                  patch_naming_rule()),
+                      options.patch_folder)};
+}
+
+std::vector<Flag> setup_value_flags(SetupOptions& options) {
+  return {
+      {"--pod-cidr", "CIDR[,CIDR]", "The node's pod range, or one of each family for dual stack.",
+       [&options](std::string_view text) { return append_pod_cidrs(text, options.pod_cidrs); }},
+      value_flag("--network-plugin-mtu", "MTU", "The MTU of the bridge and the pods. Default: 0, automatic.",
+                 options.mtu, parse_mtu_flag),
+      choice_flag("--hairpin-mode", "MODE",
+                  "How a pod reaches itself through a Service. Default: hairpin-veth.", options.hairpin_mode,
+                  hairpin_modes),
+      {"--non-masquerade-cidr", "CIDR[,CIDR...]",
+       "Destinations that see a pod's own address. May be repeated.",
+       [&options](std::string_view text) { return append_cidrs(text, options.non_masquerade); }},
+      switch_flag("--make-iptables-util-chains",
+                  "Keep KUBE-MARK-DROP and KUBE-MARK-MASQ for other programs. On unless given as =false.",
+                  options.util_chains),
+      value_flag("--iptables-drop-bit", "BIT",
+                 fmt::format("The mark bit of packets to drop. Default: {}.", MarkBits{}.drop),
+                 options.drop_bit, parse_mark_bit),
+      value_flag("--iptables-masquerade-bit", "BIT",
+                 fmt::format("The mark bit of packets to masquerade, as in kube-proxy. Default: {}.",
+                             MarkBits{}.masquerade),
+                 options.masquerade_bit, parse_mark_bit),
+      backend_flag(options),
+  };
+}
+
+std::vector<Flag> cluster_flags(AgentOptions& options) {
+  return {
+      text_flag("--node-name", "NAME",
+                "This node's name in the cluster. Default: $NODE_NAME, else the host name.",
+                options.node_name),
+      switch_flag("--node-routes",
+                  "Keep routes to the other nodes' pod ranges, and do not masquerade to them.",
+                  options.node_routes),
+      gate_node_ports_flag(options.gate_node_ports),
+      value_flag("--sync-period", "TIME", "How often to repair drift and collect dead pods. Default: 30s.",
+                 options.sync_period, parse_duration),
+      text_flag("--metrics-bind-address", "ADDRESS:PORT",
+                fmt::format("Where to serve /metrics, /healthz and /readyz. Empty for nowhere. Default: {}.",
+                            options.metrics_bind_address),
+                options.metrics_bind_address),
+  };
+}
+
+Result<ConfFolder> load_and_warn(const Path& folder) {
+  ConfFolder loaded = TRY(load_conf_folder(folder));
+  if (const Status status = loaded.status(); !status) warn(status.error().message);
+  return loaded;
+}
+
+Answer json_answer(const Json& json, Exit exit) {
+  return {print_json(json, 2) + "\n", exit};
+}
+
+std::string difference_lines(std::span<const Difference> differences) {
+  std::string text;
+  for (const Difference& difference : differences) {
+    const std::string what = difference.detail.empty()
+                                 ? difference.subject
+                                 : fmt::format("{}: {}", difference.subject, difference.detail);
+    switch (difference.kind) {
+      case Difference::Kind::missing: text += styled("+ " + what, Style::green); break;
+      case Difference::Kind::surplus: text += styled("- " + what, Style::red); break;
+      case Difference::Kind::wrong: text += styled("~ " + what, Style::yellow); break;
+    }
+    text += '\n';
+  }
+  return text;
+}
+
+}  // namespace kubenet::ctl

@@ -1,0 +1,29 @@
+#include "kubenet/ctl/cli/help.hpp"
+#include "kubenet/ctl/commands/commands.hpp"
+#include "kubenet/ctl/commands/common.hpp"
+
+namespace kubenet::ctl {
+
+Command generate_command() {
+  using Generator = std::string (*)(std::span<const Command>);
+  static constexpr auto generators =
+      spellings<Generator>({{bash_completion, "bash"}, {zsh_completion, "zsh"}, {manual_page, "man"}});
+  struct Options {
+    Generator generator = nullptr;
+    Path conf_folder;
+  };
+  const auto options = std::make_shared<Options>();
+  return {
+      .name = "generate",
+      .summary = "Print a shell's completion script, or the manual page",
+      .description =
+          "The packages install all three, so this is for a kubenetctl that was copied into place.",
+      .examples = {{"Complete commands and flags in this shell", "source <(kubenetctl generate bash)"}},
+      .flags = {choice_flag("WHAT", "", "What to print.", options->generator, generators),
+                folder_flag("--cni-conf-dir", "Accepted as by every command, and not used.",
+                            options->conf_folder)},
+      .run = [options]() -> Result<Answer> { return Answer{options->generator(all_commands())}; },
+  };
+}
+
+}  // namespace kubenet::ctl

@@ -1,0 +1,169 @@
+#include "kubenet/base/collections.hpp"
+#include "kubenet/cni/ops/report.hpp"
+#include "kubenet/ctl/commands/commands.hpp"
+#include "kubenet/ctl/commands/common.hpp"
+
+#include <nlohmann/json.hpp>
+
+#include <limits>
+
+namespace kubenet::ctl {
+namespace {
+
+std::vector<IpAddress> addresses_of(const Attachment& pod) {
+  std::vector<IpAddress> addresses;
+  for (const PodAddress& address : pod.addresses) addresses.push_back(address.cidr.address());
+  return addresses;
+}
+
+std::vector<Cidr> subnets_of(const RangeUsage& usage) {
+  std::vector<Cidr> subnets;
+  for (const Range& range : usage.ranges) subnets.push_back(range.subnet);
+  sort_unique(subnets);
+  return subnets;
+}
+
+Json network_json(const NetworkReport& report) {
+  const NetworkSettings& settings = report.network.settings;
+  Json ranges = Json::array();
+  for (const RangeUsage& usage : report.usage) {
+    ranges.push_back({{"subnets", texts_of(subnets_of(usage))},
+                      {"capacity", usage.capacity},
+                      {"used", usage.leased},
+                      {"free", usage.free()}});
+  }
+  return {{"name", settings.name.str()},
+          {"bridge", settings.bridge.str()},
+          {"ipam", addressing_names.name(settings.addressing)},
+          {"applied", report.recorded},
+          {"ranges", std::move(ranges)}};
+}
+
+Json pod_json(const PodReport& report) {
+  const Attachment& pod = report.attachment;
+  Json ports = Json::array();
+  for (const HostPort& port : pod.port.host_ports) {
+    ports.push_back({{"hostIP", port.host_ip ? port.host_ip->str() : ""},
+                     {"hostPort", port.port.number},
+                     {"protocol", port_protocols.name(port.port.protocol)},
+                     {"containerPort", port.container_port}});
+  }
+  return {{"name", pod.display_name()},
+          {"network", pod.key.network.str()},
+          {"containerID", pod.key.container.str()},
+          {"interface", pod.key.ifname.str()},
+          {"veth", pod.key.id().veth().str()},
+          {"mac", pod.pod_mac.str()},
+          {"addresses", texts_of(addresses_of(pod))},
+          {"hostPorts", std::move(ports)},
+          {"alive", report.alive}};
+}
+
+Json gate_json(const GateReport& report) {
+  const Gate& gate = report.gate;
+  return {{"name", gate.name},
+          {"network", report.network ? Json(report.network->str()) : Json{}},
+          {"ips", texts_of(gate.addresses)},
+          {"ports", texts_of(gate.ports)},
+          {"nodePorts", texts_of(gate.node_ports)},
+          {"sourceRanges", texts_of(gate.sources)},
+          {"dropped", report.dropped}};
+}
+
+Json status_json(const NodeReport& node) {
+  const auto each = [](const auto& reports, auto describe) {
+    Json list = Json::array();
+    for (const auto& report : reports) list.push_back(describe(report));
+    return list;
+  };
+  return {{"iptablesBackend", firewall::backend_names.name(node.backend)},
+          {"networks", each(node.networks, network_json)},
+          {"pods", each(node.pods, pod_json)},
+          {"gates", each(node.gates, gate_json)}};
+}
+
+std::string network_table(std::span<const NetworkReport> networks) {
+  TextTable table{{"NETWORK", "BRIDGE", "RANGE", "USED", "FREE", "STATE"}};
+  for (const NetworkReport& report : networks) {
+    const NetworkSettings& settings = report.network.settings;
+    const auto add = [&](const std::string& range, const std::string& used, const std::string& free) {
+      table.add({settings.name.str(), settings.bridge.str(), range, used, free,
+                 report.recorded ? "applied" : "not applied yet"});
+    };
+    for (const RangeUsage& usage : report.usage) {
+      const bool countless = usage.capacity > std::numeric_limits<std::uint32_t>::max();
+      add(listed(subnets_of(usage)), std::to_string(usage.leased),
+          countless ? ">2^32" : std::to_string(usage.free()));
+    }
+    if (report.usage.empty()) add(std::string{addressing_names.name(settings.addressing)}, "-", "-");
+  }
+  return table.str();
+}
+
+std::string pod_table(std::span<const PodReport> pods) {
+  TextTable table{{"POD", "NETWORK", "ADDRESSES", "VETH", "STATE"}};
+  for (const auto& [pod, alive] : pods) {
+    table.add({pod.display_name(), pod.key.network.str(), listed(addresses_of(pod)),
+               pod.key.id().veth().str(), alive ? "alive" : "dead"});
+  }
+  return table.str();
+}
+
+std::string host_port_table(std::span<const PodReport> pods) {
+  TextTable table{{"HOST PORT", "HOST IP", "POD", "POD PORT"}};
+  for (const PodReport& report : pods) {
+    for (const HostPort& port : report.attachment.port.host_ports) {
+      table.add({port.port.str(), port.host_ip ? port.host_ip->str() : "all",
+                 report.attachment.display_name(), std::to_string(port.container_port)});
+    }
+  }
+  return table.str();
+}
+
+std::string gate_table(std::span<const GateReport> gates) {
+  TextTable table{{"GATE", "OWNER", "ADDRESSES", "PORTS", "NODE PORTS", "DROPPED", "SOURCES"}};
+  for (const auto& [gate, network, dropped] : gates) {
+    table.add({gate.name, network ? "network " + network->str() : "Service", listed(gate.addresses),
+               gate.ports.empty() ? "all" : listed(gate.ports), listed(gate.node_ports),
+               std::to_string(dropped), gate.sources.empty() ? "nobody" : listed(gate.sources)});
+  }
+  return table.str();
+}
+
+std::string status_text(const NodeReport& node) {
+  std::string text =
+      fmt::format("{}, {}, {}; iptables back end {}\n", counted(node.networks.size(), "network"),
+                  counted(node.pods.size(), "pod"), counted(node.gates.size(), "gate"),
+                  firewall::backend_names.name(node.backend));
+  for (const std::string& table : {network_table(node.networks), pod_table(node.pods),
+                                   host_port_table(node.pods), gate_table(node.gates)}) {
+    if (!table.empty()) text += "\n" + table;
+  }
+  return text;
+}
+
+Result<Answer> show_status(const ReportOptions& options) {
+  const ConfFolder folder = TRY(load_and_warn(options.conf_folder));
+  Node node = TRY(Node::open());
+  NodeReport found = TRY(report(node, folder.configs()));
+  std::ranges::stable_sort(found.pods, {},
+                           [](const PodReport& pod) { return pod.attachment.display_name(); });
+  return options.format == Format::json ? json_answer(status_json(found)) : Answer{status_text(found)};
+}
+
+}  // namespace
+
+Command status_command() {
+  const auto options = std::make_shared<ReportOptions>();
+  return {
+      .name = "status",
+      .summary = "List networks, free addresses, pods, host ports and gates",
+      .description = "A gate's drop count is in packets, since its rules were last written.",
+      .examples = {{"Look at the node", "kubenetctl status"},
+                   {"The same for a script", "kubenetctl status -o json"}},
+      .flags = options->flags(),
+      .run = [options] { return show_status(*options); },
+  };
+}
+
+}  // namespace kubenet::ctl

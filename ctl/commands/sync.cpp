@@ -1,0 +1,94 @@
+#include "kubenet/base/collections.hpp"
+#include "kubenet/ctl/commands/commands.hpp"
+#include "kubenet/ctl/commands/common.hpp"
+#include "kubenet/ctl/input/files.hpp"
+#include "kubenet/ctl/input/service.hpp"
+
+#include <nlohmann/json.hpp>
+
+namespace kubenet::ctl {
+namespace {
+
+struct SyncOptions : ReportOptions {
+  Path services;
+  bool gate_node_ports = false;
+  bool dry_run = false;
+};
+
+Result<ServiceGates> load_service_gates(const SyncOptions& options) {
+  auto list = read_service_list(TRY(read_argument(options.services)));
+  if (!list) {
+    return fail(list.error().code, "{}: {}; nothing was changed", argument_name(options.services),
+                list.error().message);
+  }
+  warn(list->problems);
+  return ServiceGates{std::move(list->gates), options.gate_node_ports};
+}
+
+Json sync_json(std::span<const Difference> differences, bool dry_run) {
+  static constexpr auto kinds = spellings<Difference::Kind>({{Difference::Kind::missing, "missing"},
+                                                             {Difference::Kind::surplus, "surplus"},
+                                                             {Difference::Kind::wrong, "wrong"}});
+  Json list = Json::array();
+  for (const Difference& difference : differences) {
+    list.push_back({{"kind", kinds.name(difference.kind)},
+                    {"subject", difference.subject},
+                    {"detail", difference.detail}});
+  }
+  return {{"dryRun", dry_run}, {"differences", std::move(list)}};
+}
+
+std::string sync_text(std::span<const Difference> differences, bool dry_run) {
+  if (differences.empty()) return "The node is in its desired state.\n";
+  return fmt::format("{}{} {}.\n", difference_lines(differences), dry_run ? "Would make" : "Made",
+                     counted(differences.size(), "change"));
+}
+
+Result<Answer> sync_node(const SyncOptions& options) {
+  if (options.gate_node_ports && options.services.empty()) {
+    return wrong_usage("--gate-node-ports needs --services, as it is stored with the gates");
+  }
+  const ConfFolder folder = TRY(load_conf_folder(options.conf_folder));
+  for (const ConfFile& file : folder.files) warn(file.warnings);
+  SyncRequest request = folder.sync_request();
+  if (!options.services.empty()) request.services = TRY(load_service_gates(options));
+
+  // A broken config holds up nothing else.
+  const Status configs = folder.status();
+  if (!configs) complain(configs.error().message + "; its network stays as it was");
+
+  Node node = TRY(Node::open());
+  const auto differences = TRY(sync(node, std::move(request), options.dry_run ? Mode::dry_run : Mode::apply));
+  const Exit exit = configs ? Exit::yes : Exit::no;
+  if (options.format == Format::json) return json_answer(sync_json(differences, options.dry_run), exit);
+  return Answer{sync_text(differences, options.dry_run), exit};
+}
+
+}  // namespace
+
+Command sync_command() {
+  const auto options = std::make_shared<SyncOptions>();
+  std::vector<Flag> flags{
+      file_flag("--services",
+                "Replace the Service gates with those of this list. It is the JSON or YAML of 'kubectl get "
+                "services -A', and - is standard input. Anything but a complete list changes nothing.",
+                options->services),
+      gate_node_ports_flag(options->gate_node_ports), dry_run_flag(options->dry_run)};
+  append(flags, options->flags());
+  return {
+      .name = "sync",
+      .summary = "Bring the node to its desired state",
+      .description =
+          "Compares links, settings, leases, routes and rules with the configs and the records, and closes "
+          "each "
+          "difference. Without --services the stored gates stay.",
+      .examples =
+          {{"See what has drifted", "kubenetctl sync --dry-run"},
+           {"Enforce the source ranges of the cluster's Services",
+            "kubectl get services -A -o json > services.json && kubenetctl sync --services services.json"}},
+      .flags = std::move(flags),
+      .run = [options] { return sync_node(*options); },
+  };
+}
+
+}  // namespace kubenet::ctl

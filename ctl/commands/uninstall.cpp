@@ -1,0 +1,69 @@
+#include "kubenet/cni/ops/purge.hpp"
+#include "kubenet/ctl/commands/commands.hpp"
+#include "kubenet/ctl/commands/common.hpp"
+#include "kubenet/ctl/input/files.hpp"
+#include "kubenet/ctl/setup/publish.hpp"
+
+namespace kubenet::ctl {
+namespace {
+
+struct UninstallOptions {
+  SetupOptions setup;
+  Path manifest_folder;
+  bool force = false;
+};
+
+// In the reverse of the order in which they were published, so that nothing names a file that has gone.
+std::vector<Path> published_files(const UninstallOptions& options) {
+  std::vector<Path> files;
+  if (!options.manifest_folder.empty()) files.push_back(options.manifest_folder / manifest_name);
+  files.push_back(options.setup.conf_folder / conflist_name);
+  if (has_our_loopback(options.setup.bin_folder)) files.push_back(options.setup.bin_folder / loopback_name);
+  files.push_back(options.setup.bin_folder / plugin_name);
+  return files;
+}
+
+Result<Answer> uninstall(const UninstallOptions& options) {
+  const ConfFolder folder = TRY(load_conf_folder(options.setup.conf_folder));
+  Node node = TRY(Node::open());
+  auto purged =
+      purge(node, options.force ? AttachedPods::disconnect : AttachedPods::refuse, folder.networks());
+  if (!purged && purged.error().code == Errc::taken) {
+    purged.error().message += "; drain the node, or cut its pods off with --force";
+  }
+  std::vector<Difference> removed = TRY(std::move(purged));
+
+  for (const Path& file : published_files(options)) {
+    if (file_exists(file)) removed.push_back({Difference::Kind::surplus, "file " + file.native()});
+    TRY(remove_file(staging_path(file)));
+    TRY(remove_file(file));
+  }
+  for (const ConfFile& file : folder.files) {
+    if (file.may_be_ours && file_exists(file.path)) {
+      warn(fmt::format("{} names kubenet, but stays, as install did not write it", shown(file.path)));
+    }
+  }
+  return Answer{removed.empty() ? "Nothing of kubenet is on this node.\n" : difference_lines(removed)};
+}
+
+}  // namespace
+
+Command uninstall_command() {
+  const auto options = std::make_shared<UninstallOptions>();
+  return {
+      .name = "uninstall",
+      .summary = "Remove kubenet's files, rules and bridge",
+      .description =
+          "Leaves all that belongs to other programs, and a KUBE-MARK chain while their rules jump to it. "
+          "Refuses while pods are attached. Stop the agent first, or it puts everything back.",
+      .examples = {{"Clean a drained node", "kubenetctl uninstall"}},
+      .flags = {conf_folder_flag(options->setup.conf_folder), bin_folder_flag(options->setup.bin_folder),
+                folder_flag("--static-pod-dir", "Also remove the agent's static pod from this folder.",
+                            options->manifest_folder),
+                switch_flag("--force", "Go on although pods are attached. They lose their network.",
+                            options->force)},
+      .run = [options] { return uninstall(*options); },
+  };
+}
+
+}  // namespace kubenet::ctl

@@ -1,0 +1,126 @@
+#include "kubenet/ctl/doctor/facts.hpp"
+
+#include "kubenet/base/collections.hpp"
+#include "kubenet/firewall/ruleset.hpp"
+#include "kubenet/netlink/route.hpp"
+#include "kubenet/netlink/sysctl.hpp"
+
+#include <unistd.h>
+
+namespace kubenet::ctl {
+namespace {
+
+using namespace firewall;
+
+bool refuses_everything(const Rule& rule) {
+  const Opaque* other = rule.target_as<Opaque>();
+  return rule.matches().empty() &&
+         (rule.target_as<Drop>() != nullptr || (other != nullptr && other->name == "REJECT"));
+}
+
+// A rule that replaces the whole mark lays claim only to the bits that it sets.
+template <typename Change, typename Test>
+std::uint32_t bits_used(const Rule& rule) {
+  std::uint32_t bits = 0;
+  if (const auto* change = rule.target_as<Change>()) bits = change->value | (change->mask == UINT32_MAX ? 0 : change->mask);
+  if (const auto* test = rule.match<Test>()) bits |= test->value;
+  return bits;
+}
+
+Status learn_foreign_rules(Backend& backend, ForeignRules& foreign) {
+  TRY(backend.for_each_rule([&](const ChainId& chain, const Rule& rule) { foreign.note(chain, rule); }));
+  for (const Family family : both_families) {
+    if (TRY(backend.drops_by_default({domain_of(family), Table::filter, "FORWARD"}))) {
+      foreign.forward_blocks[family] = "has the policy DROP";
+    }
+  }
+  return {};
+}
+
+Status learn_links(netlink::Socket& socket, Facts& facts) {
+  for (const NetworkReport& report : facts.node.networks) {
+    const auto bridge = TRY(netlink::find_link(socket, report.network.settings.bridge));
+    if (bridge) facts.bridge_mtus[bridge->name] = bridge->mtu;
+  }
+  for (const Family family : both_families) {
+    const std::vector<netlink::Route> routes = TRY(netlink::default_routes(socket, family));
+    if (routes.empty() || !routes.front().link) continue;
+    const auto link = TRY(netlink::find_link(socket, *routes.front().link));
+    if (link) facts.uplinks.push_back({link->name, routes.front().mtu.value_or(link->mtu)});
+  }
+  if (const auto value = TRY(netlink::read_sysctl("net/bridge/bridge-nf-call-iptables"))) {
+    facts.bridge_netfilter = *value != "0";
+  }
+  return {};
+}
+
+// A config that nothing has applied yet is left out: all of it would count as drift.
+Status learn_drift(Node& node, Facts& facts) {
+  SyncRequest request = facts.folder.sync_request();
+  std::erase_if(request.configs, [&](const Config& config) {
+    return std::ranges::any_of(facts.node.networks, [&](const NetworkReport& report) {
+      return !report.recorded && report.network.name() == config.network.name;
+    });
+  });
+  facts.drift = TRY(sync(node, std::move(request), Mode::dry_run));
+  return {};
+}
+
+Status learn_leftovers(Node& node, Facts& facts) {
+  facts.dead = TRY(collect_dead(node, Mode::dry_run, facts.folder.networks()));
+  const ServiceGates services = TRY(node.store().service_gates()).value_or(ServiceGates{});
+  facts.has_ungated_node_ports =
+      !services.gate_node_ports &&
+      std::ranges::any_of(services.gates, [](const Gate& gate) { return !gate.node_ports.empty(); });
+  return {};
+}
+
+std::set<Path> find_missing_plugins(const ConfFolder& folder, const Path& bin_folder) {
+  std::set<Path> missing;
+  for (const ConfFile& file : folder.files) {
+    if (file.configs.empty()) continue;
+    std::vector<std::string> types = file.plugin_types;
+    for (const Config& config : file.configs) {
+      if (config.network.addressing == Addressing::delegated) types.push_back(config.ipam_type);
+    }
+    for (const std::string& type : types) {
+      if (access((bin_folder / type).c_str(), X_OK) != 0) missing.insert(bin_folder / type);
+    }
+  }
+  return missing;
+}
+
+}  // namespace
+
+void ForeignRules::note(const ChainId& chain, const Rule& rule) {
+  if (is_own(chain) || Owner::of(rule)) return;
+  const std::uint32_t bits = bits_used<MarkPacket, PacketMark>(rule) | bits_used<MarkConnection, ConnectionMark>(rule);
+  if (bits != 0) mark_uses.push_back({chain, rule.str(), bits});
+  if (chain.name.starts_with("KUBE-MARK-")) return;  // whose first rule does not tell who wrote it
+
+  ++count;
+  if (!example) example = chain;
+  has_kube_proxy = has_kube_proxy || chain.name == "KUBE-SERVICES";
+  if (chain.table == Table::filter && chain.name == "FORWARD" && refuses_everything(rule)) {
+    forward_blocks[family_of(chain.domain)] = "has a rule that refuses everything";
+  }
+}
+
+Result<Facts> gather_facts(Node& node, const Path& conf_folder, const Path& bin_folder) {
+  Facts facts{.folder = TRY(load_conf_folder(conf_folder))};
+  facts.node = TRY(report(node, facts.folder.configs()));
+  if (!bin_folder.empty()) facts.missing_plugins = find_missing_plugins(facts.folder, bin_folder);
+
+  // A sick node is where doctor is needed, so one failure does not end the examination.
+  const auto attempt = [&](const Status& status) {
+    if (!status) facts.unknown.push_back(status.error().message);
+  };
+  attempt(learn_drift(node, facts));
+  attempt(learn_leftovers(node, facts));
+  attempt(learn_links(node.socket(), facts));
+  attempt(learn_foreign_rules(*nft_backend(), facts.foreign[BackendKind::nft]));
+  attempt(learn_foreign_rules(*legacy_backend(), facts.foreign[BackendKind::legacy]));
+  return facts;
+}
+
+}  // namespace kubenet::ctl

@@ -1,0 +1,32 @@
+#include "kubenet/base/file.hpp"
+#include "kubenet/ctl/cli/terminal.hpp"
+#include "kubenet/ctl/commands/commands.hpp"
+
+#include <unistd.h>
+
+namespace kubenet::ctl {
+namespace {
+
+Result<Exit> run(std::vector<std::string> arguments) {
+  const auto command = parse_command_line(all_commands(), std::move(arguments));
+  const Answer answer = command ? TRY(command->run()) : wrong_usage(command.error().message);
+  if (answer.exit == Exit::wrong_usage) {
+    complain(answer.text);
+  } else {
+    TRY(in_context(write_all(STDOUT_FILENO, answer.text), "write to standard output"));
+  }
+  return answer.exit;
+}
+
+}  // namespace
+}  // namespace kubenet::ctl
+
+int main(int argc, char** argv) {
+  using namespace kubenet;
+  const auto exit = ctl::run({argv + 1, argv + argc});
+  if (!exit) {
+    const bool needs_root = failed_with(exit, EPERM, EACCES) && geteuid() != 0;
+    ctl::complain(exit.error().message + (needs_root ? "; run this as root" : ""));
+  }
+  return static_cast<int>(exit.value_or(ctl::Exit::no));
+}

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "kubenet/ctl/doctor/facts.hpp"
+
+namespace kubenet::ctl {
+
+enum class Severity {
+  fault,    // packets or pods are not treated as the configs say
+  warning,  // that may come, or may be meant
+  note,
+};
+inline constexpr auto severity_names = spellings<Severity>(
+    {{Severity::fault, "fault"}, {Severity::warning, "warning"}, {Severity::note, "note"}});
+
+struct Finding {
+  Severity severity;
+  std::string_view check;  // a stable name, under which the troubleshooting page explains it
+  std::string problem;
+  std::string remedy;
+  std::vector<std::string> details;
+};
+using Findings = std::vector<Finding>;
+
+// How kubenet's own configs, records and rules agree with each other.
+Findings check_own_state(const Facts& facts);
+
+// What the rest of the node does to kubenet.
+Findings check_surroundings(const Facts& facts);
+
+// Both, the gravest first.
+Findings diagnose(const Facts& facts);
+
+}  // namespace kubenet::ctl
