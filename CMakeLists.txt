@@ -12,6 +12,7 @@ add_subdirectory(netlink)
 add_subdirectory(firewall)
 add_subdirectory(cni)
 add_subdirectory(ctl)
+add_subdirectory(packaging)
 
 if(BUILD_TESTING)
   add_subdirectory(tests)

@@ -11,8 +11,10 @@ build_packages=(
 demo_packages=(iproute2 iptables iputils-ping jq socat)
 test_packages=(
   libgtest-dev libgmock-dev librapidcheck-dev libssl-dev
+  binutils ca-certificates dpkg-dev groff-base python3-jsonschema systemd zsh
   iproute2 iptables nftables containernetworking-plugins dnsmasq-base curl jq openssl strace
 )
+packaging_packages=(binutils ca-certificates dpkg-dev jq)
 runtime_packages=(containerd:containerd runc:runc podman busybox-static:busybox)
 lint_packages=(clang clang-format clang-tidy git jq shellcheck)
 fuzz_packages=(clang libclang-rt-dev)

@@ -1,0 +1,25 @@
+# The manual page and the completions come from the flags that the parser knows.
+function(kubenet_generate what file destination)
+  add_custom_command(OUTPUT ${file} COMMAND kubenetctl generate ${what} > ${file} DEPENDS kubenetctl)
+  add_custom_target(generate_${what} ALL DEPENDS ${file})
+  install(FILES ${CMAKE_CURRENT_BINARY_DIR}/${file} DESTINATION ${destination} ${ARGN})
+endfunction()
+
+install(TARGETS kubenet DESTINATION ${KUBENET_INSTALL_PLUGINDIR})
+install(TARGETS kubenetctl)
+
+kubenet_generate(man kubenetctl.8 ${CMAKE_INSTALL_MANDIR}/man8)
+kubenet_generate(bash kubenetctl.bash ${CMAKE_INSTALL_DATADIR}/bash-completion/completions RENAME kubenetctl)
+kubenet_generate(zsh _kubenetctl ${CMAKE_INSTALL_DATADIR}/zsh/site-functions)
+
+configure_file(kubenet.8.in kubenet.8 @ONLY)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/kubenet.8 DESTINATION ${CMAKE_INSTALL_MANDIR}/man8)
+
+# systemd looks in lib/ on every architecture.
+install(FILES systemd/kubenet-agent.service systemd/kubenet-restore.service DESTINATION lib/systemd/system)
+install(FILES modules-load.conf DESTINATION lib/modules-load.d RENAME kubenet.conf)
+
+install(FILES kubenet.schema.json DESTINATION ${CMAKE_INSTALL_DATADIR}/kubenet)
+install(FILES copyright DESTINATION ${CMAKE_INSTALL_DOCDIR})
+install(FILES ../README.md DESTINATION ${CMAKE_INSTALL_DOCDIR} OPTIONAL)
+install(DIRECTORY ../docs ../conf DESTINATION ${CMAKE_INSTALL_DOCDIR})
