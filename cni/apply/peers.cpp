@@ -1,19 +1,11 @@
 #include "kubenet/cni/apply/peers.hpp"
 
+#include "kubenet/base/log.hpp"
 #include "kubenet/netlink/route.hpp"
 
 #include <map>
 
 namespace kubenet {
-namespace {
-
-Status add_peer_route(netlink::Socket& socket, const netlink::Route& route) {
-  const Status added = netlink::add_route(socket, route);
-  if (!failed_with(added, ENETUNREACH, EHOSTUNREACH)) return added;
-  return fail(Errc::io, "{}; --node-routes needs the nodes on one link", added.error().message);
-}
-
-}  // namespace
 
 Status repair_peer_routes(netlink::Socket& socket, std::span<const Peer> peers, Repairs& repairs) {
   std::map<Cidr, IpAddress> missing;
@@ -34,10 +26,20 @@ Status repair_peer_routes(netlink::Socket& socket, std::span<const Peer> peers, 
       }
     }
   }
+  // One node on another link must not fail every sync of all the others.
+  std::vector<std::string> unreachable;
   for (const auto& [pods, via] : missing) {
     const netlink::Route route{.destination = pods, .gateway = via, .origin = netlink::RouteOrigin::kubenet};
-    failures.note(repairs.close({Difference::Kind::missing, "routes", route.str()},
-                                [&] { return add_peer_route(socket, route); }));
+    const Status added = repairs.applying() ? netlink::add_route(socket, route) : Status{};
+    if (failed_with(added, ENETUNREACH, EHOSTUNREACH)) {
+      unreachable.push_back(route.str());
+    } else if (failures.note(added)) {
+      repairs.note({Difference::Kind::missing, "routes", route.str()});
+    }
+  }
+  if (!unreachable.empty()) {
+    log::warn("--node-routes needs the nodes on one link; routes left out: {}, such as {}",
+              unreachable.size(), unreachable.front());
   }
   return failures.status();
 }
