@@ -26,3 +26,4 @@ add_compile_options(-O0 -U_FORTIFY_SOURCE)
 
 add_subdirectory(support)
 add_subdirectory(e2e)
+add_subdirectory(agent)

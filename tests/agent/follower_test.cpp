@@ -1,0 +1,301 @@
+#include "kubenet/ctl/agent/follower.hpp"
+
+#include "kubenet/ctl/agent/cluster.hpp"
+#include "objects.hpp"
+#include "scripted_server.hpp"
+
+#include <gmock/gmock.h>
+
+#include <thread>
+
+namespace kubenet::lab {
+namespace {
+
+using agent::Clock;
+
+Json gated(const std::string& name) {
+  return service(name, {"198.18.0.1"}, {"10.0.0.0/8"});
+}
+
+class Following : public testing::Test {
+ protected:
+  void start() {
+    thread_ = std::jthread{[this](const std::stop_token& stop) {
+      agent::Follower{{"services", selector}, credentials, mirror, metrics, limits}.run(stop);
+    }};
+  }
+
+  void stop() { thread_ = {}; }
+
+  Exchange start_watching(const std::vector<Json>& items = {gated("a")}) {
+    start();
+    return server.serve("services", items);
+  }
+
+  [[nodiscard]] Texts names() const {
+    return mirror.view([](const agent::ServiceMirror::Content& content) {
+      Texts all;
+      for (const auto& entry : content) all.emplace_back(split(entry.first, '/').at(1));
+      return all;
+    });
+  }
+
+  [[nodiscard]] bool comes_to_hold(const Texts& expected) const {
+    return eventually([&] { return names() == expected; });
+  }
+
+  // What the next request asks for: "watch VERSION", "list" or "page TOKEN".
+  static std::string aim_of(const Exchange& request) {
+    if (request.is_watch()) return "watch " + request.parameter("resourceVersion");
+    return request.parameter("continue").empty() ? "list" : "page " + request.parameter("continue");
+  }
+
+  Exchange expect(const std::string& aim) {
+    Exchange request = server.next();
+    EXPECT_EQ(aim_of(request), aim);
+    return request;
+  }
+
+  ScriptedServer server;
+  std::string selector;
+  agent::CredentialSource credentials = [this] { return agent::Credentials{.server = server.url()}; };
+  agent::FollowerLimits limits{.first_pause = 2ms, .longest_pause = 20ms};
+  agent::Bell bell;
+  agent::ServiceMirror mirror{agent::summarise_service, bell};
+  agent::Metrics metrics;
+
+ private:
+  std::jthread thread_;
+};
+
+TEST_F(Following, ListsPageByPageAndShowsNothingUntilTheLast) {
+  selector = "metadata.name=a b";
+  start();
+  Exchange first = expect("list");
+  EXPECT_EQ(first.path(), "/api/v1/services");
+  EXPECT_EQ(first.parameter("limit"), "250");
+  EXPECT_EQ(first.parameter("resourceVersion"), "");
+  first.respond(list_of({gated("a")}, "x+y/z=&"));
+  expect("page x+y/z=&").respond(list_of({}, "third"));
+  Exchange last = expect("page third");
+  EXPECT_EQ(mirror.state().revision, 0);
+  EXPECT_EQ(names(), Texts{});
+
+  last.respond(list_of({gated("b")}));
+  const Exchange watch = expect("watch 100");
+  EXPECT_EQ(names(), (Texts{"a", "b"}));
+  EXPECT_EQ(watch.parameter("allowWatchBookmarks"), "true");
+  EXPECT_EQ(watch.parameter("fieldSelector"), selector);
+  EXPECT_THAT(std::stoi(watch.parameter("timeoutSeconds")), testing::AllOf(testing::Ge(45), testing::Le(90)));
+}
+
+TEST_F(Following, AnEmptyListIsComplete) {
+  start();
+  expect("list").respond(200, R"({"kind":"ServiceList","metadata":{"resourceVersion":"7"},"items":null})");
+  expect("watch 7");
+  EXPECT_EQ(mirror.state().revision, 1);
+}
+
+TEST_F(Following, AppliesEventsHoweverTheStreamIsCutUp) {
+  Exchange watch = start_watching();
+  const std::string events =
+      event("ADDED", gated("b")).dump() + "\r\n\n" + event("DELETED", gated("a")).dump() + "\n";
+  for (const char c : events) watch.stream({&c, 1});
+  EXPECT_TRUE(comes_to_hold({"b"}));
+  watch.send(event("MODIFIED", service("b", {"198.18.0.1"}, {})));
+  EXPECT_TRUE(comes_to_hold({}));
+}
+
+TEST_F(Following, EventsThatChangeNoGateAreNoNews) {
+  Exchange watch = start_watching();
+  Json labelled = gated("a");
+  labelled["metadata"]["labels"]["team"] = "blue";
+  watch.send(event("MODIFIED", labelled));
+  watch.send(event("ADDED", service("open", {"198.18.0.2"}, {})));
+  watch.send(event("DELETED", service("open", {"198.18.0.2"}, {})));
+  watch.send(error_event(410));
+  server.serve("services", {labelled});
+  EXPECT_EQ(mirror.state().revision, 1);
+}
+
+TEST_F(Following, ResumesFromTheLastWholeEventOrBookmark) {
+  Exchange watch = start_watching();
+  watch.send(event("BOOKMARK", Json::object(), 150));
+  watch.finish();
+
+  watch = expect("watch 150");
+  watch.send(event("ADDED", gated("b"), 151));
+  watch.stream(event("DELETED", gated("a"), 152).dump().substr(0, 60));
+  watch.cut();
+  expect("watch 151").respond(500, "etcd is down");
+  expect("watch 151");
+  EXPECT_EQ(names(), (Texts{"a", "b"}));
+  EXPECT_FALSE(mirror.state().live);
+  EXPECT_EQ(metrics.api("services").errors.Value(), 2);
+}
+
+TEST_F(Following, ListsAgainWhenItsVersionIsUnknownOrAnEventUnreadable) {
+  limits.event_bytes = 1000;
+  const Json too_new = {{"causes", {{{"reason", "ResourceVersionTooLarge"}}}}};
+  const std::vector<std::function<void(Exchange&)>> faults{
+      [](Exchange& watch) { watch.respond(410, "gone"); },
+      [](Exchange& watch) { watch.send(error_event(410)); },
+      [&](Exchange& watch) { watch.respond(504, failure_status(504, too_new).dump()); },
+      [&](Exchange& watch) { watch.send(error_event(504, too_new)); },
+      [](Exchange& watch) { watch.stream("{not json\n"); },
+      [](Exchange& watch) { watch.send(event("RENAMED", gated("a"))); },
+      [](Exchange& watch) { watch.send(event("DELETED", Json::object())); },
+      [](Exchange& watch) { watch.stream(std::string(1001, ' ')); }};
+  start();
+  expect("list").respond(list_of({gated("a")}));
+  for (const auto& fault : faults) {
+    Exchange watch = expect("watch 100");
+    fault(watch);
+    Exchange list = expect("list");
+    EXPECT_EQ(names(), Texts{"a"});
+    list.respond(list_of({gated("a")}));
+  }
+}
+
+TEST_F(Following, GoneInMidListDiscardsThePagesSoFar) {
+  start_watching().send(error_event(410));
+  expect("list").respond(list_of({gated("stale")}, "second"));
+  expect("page second").respond(410, failure_status(410).dump());
+  Exchange again = expect("list");
+  EXPECT_EQ(names(), Texts{"a"});
+  again.respond(list_of({gated("b")}));
+  EXPECT_TRUE(comes_to_hold({"b"}));
+}
+
+TEST_F(Following, NothingButAWholeListReplacesTheLastOne) {
+  start_watching().send(error_event(410));
+  const std::string whole = list_of({gated("b")}).dump();
+  const Texts broken{"",
+                     "{}",
+                     "[]",
+                     "<html>Welcome</html>",
+                     whole.substr(0, whole.size() - 1),
+                     failure_status(500).dump(),
+                     R"({"metadata":{"resourceVersion":"1"}})",
+                     R"({"metadata":{},"items":[]})",
+                     R"({"metadata":{"resourceVersion":"1"},"items":{"a":{"metadata":{"name":"a"}}}})",
+                     R"({"metadata":{"resourceVersion":"1"},"items":[1]})",
+                     R"({"metadata":{"resourceVersion":"1"},"items":[{}]})",
+                     R"({"metadata":{"resourceVersion":"1","continue":2},"items":[]})"};
+  for (const std::string& body : broken) expect("list").respond(200, body);
+  for (const int status : {204, 302, 401, 403, 404, 503}) {
+    expect("list").respond(status, whole, "Location: /api/v1/services?continue=followed\r\n");
+  }
+  expect("list").stream(whole);
+  expect("list").respond(list_of({}, "loop"));
+  expect("page loop").respond(list_of({}, "loop"));
+  expect("list");
+  EXPECT_EQ(names(), Texts{"a"});
+}
+
+TEST_F(Following, AsksForSmallerPagesWhenOneIsTooLong) {
+  limits.page_bytes = 1000;
+  start();
+  expect("list").respond(list_of(std::vector(10, gated("a"))));
+  EXPECT_EQ(expect("list").parameter("limit"), "125");
+}
+
+TEST_F(Following, WaitsAsLongAsTheServerAsksAndKeepsItsPlace) {
+  start();
+  expect("list").respond(list_of({gated("a")}, "second"));
+  Exchange page = expect("page second");
+  const Clock::time_point refused = Clock::now();
+  page.respond(429, "Too many requests", "Retry-After: 1\r\n");
+  expect("page second").respond(list_of({gated("b")}));
+  EXPECT_GE(Clock::now() - refused, 1s);
+
+  expect("watch 100").send(error_event(429, {{"retryAfterSeconds", 1}}));
+  expect("watch 100");
+  EXPECT_GE(Clock::now() - refused, 2s);
+  EXPECT_EQ(names(), (Texts{"a", "b"}));
+}
+
+TEST_F(Following, BacksOffFromAServerThatEndsEveryWatchAtOnce) {
+  limits = {.first_pause = 20ms};
+  Exchange watch = start_watching();
+  const Clock::time_point first = Clock::now();
+  for (int i = 0; i < 5; ++i) {
+    watch.finish();
+    watch = expect("watch 100");
+  }
+  EXPECT_GE(Clock::now() - first, 10ms + 20ms + 40ms + 80ms + 160ms);
+}
+
+TEST_F(Following, GivesUpOnASilentConnection) {
+  limits.page_time = 500ms;
+  limits.watch_time = 1s;
+  limits.watch_grace = 10ms;
+  start();
+  const Exchange unanswered = expect("list");
+  const Exchange silent = server.serve("services", {});
+  expect("watch 100");
+}
+
+TEST_F(Following, ListsAgainAfterALongAbsence) {
+  limits.longest_absence = 300ms;
+  start_watching().cut();
+  Exchange held = expect("watch 100");
+  std::this_thread::sleep_for(limits.longest_absence);
+  held.cut();
+  expect("list");
+}
+
+TEST_F(Following, TakesFreshCredentialsForEachRequestAndKeepsTheLastGoodOnes) {
+  credentials = [this, count = 0]() mutable -> Result<agent::Credentials> {
+    if (++count > 2) return fail(Errc::io, "the token file is gone");
+    return agent::Credentials{.server = server.url(), .token = std::to_string(count)};
+  };
+  start();
+  for (const std::string token : {"1", "2", "2"})
+    EXPECT_EQ(server.next().header("Authorization"), "Bearer " + token);
+}
+
+TEST_F(Following, UsesOnlyTheProxyOfItsCredentials) {
+  ScriptedServer proxy;
+  setenv("all_proxy", proxy.url().c_str(), 1);
+  setenv("no_proxy", "", 1);
+  start_watching();
+  stop();
+  EXPECT_FALSE(proxy.gets_request_within(0ms));
+
+  setenv("no_proxy", "*", 1);
+  credentials = [&] { return agent::Credentials{.server = server.url(), .proxy = proxy.url()}; };
+  start();
+  EXPECT_EQ(proxy.next().path(), server.url() + "/api/v1/services");
+  stop();
+  unsetenv("all_proxy");
+  unsetenv("no_proxy");
+}
+
+TEST_F(Following, AStopEndsAWatchOrAPause) {
+  const Clock::time_point begun = Clock::now();
+  const Exchange watch = start_watching();
+  stop();
+  start();
+  expect("list").respond(429, "", "Retry-After: 200\r\n");
+  ASSERT_TRUE(eventually([&] { return metrics.api("services").errors.Value() == 1; }));
+  stop();
+  EXPECT_LT(Clock::now() - begun, limits.watch_time / 2);
+}
+
+TEST(Backoff, DoublesWithJitterUpToItsCeiling) {
+  agent::Backoff backoff{100ms, 1000ms};
+  std::set<Duration> seen;
+  for (int round = 0; round < 20; ++round) {
+    for (const Duration most : {100ms, 200ms, 400ms, 800ms, 1000ms, 1000ms}) {
+      const Duration pause = backoff.next();
+      EXPECT_TRUE(most / 2 <= pause && pause <= most) << pause.count();
+      seen.insert(pause);
+    }
+    backoff.reset();
+  }
+  EXPECT_GT(seen.size(), 20);
+}
+
+}  // namespace
+}  // namespace kubenet::lab

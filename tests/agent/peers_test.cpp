@@ -1,0 +1,62 @@
+#include "kubenet/ctl/agent/cluster.hpp"
+
+#include "objects.hpp"
+#include "support/harness.hpp"
+
+#include <gmock/gmock.h>
+
+namespace kubenet::lab {
+namespace {
+
+// The plan of the node "self", which has 10.244.0.0/24: a line for each peer, then the problems.
+Texts plan_among(std::vector<Json> objects) {
+  objects.push_back(node_object("self", {"10.244.0.0/24"}, {"192.0.2.1"}));
+  agent::NodeMirror::Content nodes;
+  for (const Json& object : objects) {
+    const std::string name = object["metadata"]["name"];
+    nodes[name] = agent::summarise_node({name, object}).value();
+  }
+  const agent::PeerPlan plan = agent::plan_peers(nodes, "self", nodes["self"].pod_ranges);
+  Texts lines;
+  for (const Peer& peer : plan.peers)
+    lines.push_back(fmt::format("{} {}", peer.pods, peer.via ? peer.via->str() : "-"));
+  lines.insert(lines.end(), plan.problems.begin(), plan.problems.end());
+  return lines;
+}
+
+TEST(PeerPlan, EachRangeGoesThroughAnAddressOfItsFamily) {
+  EXPECT_EQ(plan_among({node_object("dual", {"fd00:2::/64", "10.244.2.0/24"}, {"192.0.2.2", "2001:db8::2"}),
+                        node_object("half", {"10.244.3.0/24", "fd00:3::/64"}, {"192.0.2.3"}),
+                        node_object("new", {}, {"192.0.2.4"})}),
+            (Texts{"10.244.2.0/24 192.0.2.2", "10.244.3.0/24 192.0.2.3", "fd00:2::/64 2001:db8::2",
+                   "fd00:3::/64 -"}));
+}
+
+TEST(PeerPlan, PrefersTheInternalAddressAndReadsTheSingularRange) {
+  const Json node =
+      R"({"metadata": {"name": "old"}, "spec": {"podCIDR": "10.244.2.9/24"}, "status": {"addresses": [
+      {"type": "Hostname", "address": "old"}, {"type": "ExternalIP", "address": "203.0.113.2"},
+      {"type": "InternalIP", "address": "nonsense"}, {"type": "InternalIP", "address": "192.0.2.2"}]}})"_json;
+  EXPECT_EQ(plan_among({node}), Texts{"10.244.2.0/24 192.0.2.2"});
+}
+
+TEST(PeerPlan, TheNewerOfTwoNodesGetsTheirCommonRange) {
+  std::vector nodes{node_object("a", {"10.244.2.0/24"}, {"192.0.2.2"}),
+                    node_object("b", {"10.244.2.0/24"}, {"192.0.2.3"})};
+  nodes[0]["metadata"]["creationTimestamp"] = "2025-01-01T00:00:00Z";
+  nodes[1]["metadata"]["creationTimestamp"] = "2025-02-01T00:00:00Z";
+  EXPECT_EQ(plan_among(nodes), Texts{"10.244.2.0/24 192.0.2.3"});
+  std::swap(nodes[0]["metadata"]["creationTimestamp"], nodes[1]["metadata"]["creationTimestamp"]);
+  EXPECT_EQ(plan_among(nodes), Texts{"10.244.2.0/24 192.0.2.2"});
+}
+
+TEST(PeerPlan, NoNodeDivertsOurPodsOrTheNodesNetwork) {
+  EXPECT_THAT(plan_among({node_object("a", {"10.244.0.128/25"}, {"192.0.2.2"}),
+                          node_object("b", {"192.0.2.0/31"}, {"192.0.2.3"}),
+                          node_object("c", {"10.244.4.0/24"}, {"192.0.2.4"})}),
+              testing::ElementsAre("10.244.4.0/24 192.0.2.4", testing::HasSubstr("this node's pod range"),
+                                   testing::HasSubstr("the node address 192.0.2.1")));
+}
+
+}  // namespace
+}  // namespace kubenet::lab
