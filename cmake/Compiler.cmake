@@ -1,4 +1,5 @@
 set(KUBENET_SANITIZERS "" CACHE STRING "Passed to -fsanitize=, such as address,undefined")
+option(KUBENET_FUZZ "Instrument for libFuzzer and build its targets; needs clang" OFF)
 option(KUBENET_WERROR "Treat compiler warnings as errors" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -11,15 +12,19 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2"
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
-# Designated initialisers leave out members on purpose, which -Wextra would report.
+# Designated initialisers leave out members on purpose, which -Wextra would report. Optimising, g++ 12 takes
+# each checked std::optional for maybe uninitialised; _GLIBCXX_ASSERTIONS guards those instead.
 add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion -Wno-missing-field-initializers
-                    $<$<BOOL:${KUBENET_WERROR}>:-Werror>)
+                    $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized> $<$<BOOL:${KUBENET_WERROR}>:-Werror>)
 
 add_compile_definitions(_GLIBCXX_ASSERTIONS)
 add_compile_options(-fPIE -fstack-protector-strong -fstack-clash-protection -ffunction-sections -fdata-sections
                     -ffile-prefix-map=${PROJECT_SOURCE_DIR}=.)
 add_link_options(-pie LINKER:-z,relro,-z,now,-z,noexecstack,--gc-sections,--as-needed)
 
+if(KUBENET_FUZZ)
+  set(KUBENET_SANITIZERS fuzzer-no-link,address,undefined)
+endif()
 if(KUBENET_SANITIZERS)
   add_compile_options(-fsanitize=${KUBENET_SANITIZERS} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${KUBENET_SANITIZERS})

@@ -48,11 +48,14 @@ IpAddress load_address(const nf_inet_addr& place, Family family) {
 template <typename Info>
 Extension ports_extension(const DestinationPorts& match) {
   return extension<Info>(port_protocols.name(match.value.protocol), 0, [&](Info& info) {
-    info.spts[1] = UINT16_MAX;
     info.dpts[0] = match.value.first;
     info.dpts[1] = match.value.last;
     info.invflags = if_inverted(match.sense, XT_TCP_INV_DSTPT);  // the same bit for all three protocols
-    if constexpr (std::is_same_v<Info, xt_sctp_info>) info.flags = XT_SCTP_DEST_PORTS;
+    if constexpr (std::is_same_v<Info, xt_sctp_info>) {
+      info.flags = XT_SCTP_DEST_PORTS;
+    } else {
+      info.spts[1] = UINT16_MAX;
+    }
   });
 }
 

@@ -6,8 +6,8 @@
 
 namespace kubenet {
 
-// Keeps a route to each peer that no other program routes, and removes kubenet's other routes.
-// A peer that cannot be reached holds up no other.
+// Keeps a route to each peer that is a neighbour and that no other program routes, and removes kubenet's
+// other routes. A failure holds up no other route.
 Status repair_peer_routes(netlink::Socket& socket, std::span<const Peer> peers, Repairs& repairs);
 
 }  // namespace kubenet

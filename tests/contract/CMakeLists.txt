@@ -1,0 +1,1 @@
+kubenet_test(contract_tests LABEL contract LIBRARIES kubenet_firewall SOURCES encoding_test.cpp converge_test.cpp)

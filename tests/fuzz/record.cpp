@@ -1,0 +1,20 @@
+#include "fuzz.hpp"
+#include "kubenet/cni/state/codec.hpp"
+
+namespace {
+
+template <typename... Records>
+void reopen_as(std::string_view input) {
+  const auto reopen = []<typename Record>(const kubenet::Result<Record>& record) {
+    if (record) insist(kubenet::decode_record<Record>(encode_record(*record)) == *record);
+  };
+  (reopen(kubenet::decode_record<Records>(input)), ...);
+}
+
+}  // namespace
+
+// Whatever opens must be stored again without loss.
+void fuzz(std::string_view input) {
+  reopen_as<kubenet::Attachment, kubenet::Network, kubenet::ServiceGates, std::vector<kubenet::Gate>,
+            std::vector<kubenet::Peer>, kubenet::Applied>(input);
+}

@@ -1,0 +1,48 @@
+#include "kubenet/base/lock.hpp"
+#include "unit/values.hpp"
+
+#include <unistd.h>
+
+namespace kubenet {
+namespace {
+
+class Files : public testing::Test {
+ protected:
+  ~Files() override { std::filesystem::remove_all(folder); }
+
+  const Path folder = Path{testing::TempDir()} / fmt::format("kubenet-files-{}", getpid());
+};
+
+TEST_F(Files, AreReplacedWithNothingLeftBeside) {
+  must(replace_file(folder / "a/b", "one", Durability::synced));
+  must(replace_file(folder / "a/b", "two", Durability::cached));
+  EXPECT_EQ(must(read_file(folder / "a/b")), "two");
+  EXPECT_THAT(must(list_folder(folder / "a")), ElementsAre("b"));
+}
+
+TEST_F(Files, KeepTheOldContentWhenAReplacementFails) {
+  must(replace_file(folder / "taken/inside", "kept", Durability::cached));
+  EXPECT_THAT(error_of(replace_file(folder / "taken", "new", Durability::cached)), HasSubstr("taken"));
+  EXPECT_THAT(must(list_folder(folder)), ElementsAre("taken"));
+  EXPECT_EQ(must(read_file(folder / "taken/inside")), "kept");
+}
+
+TEST_F(Files, AreReadOnlyUpToALimit) {
+  EXPECT_TRUE(failed_with(read_file("/dev/zero", 5000), EFBIG));
+  EXPECT_EQ(must(read_file_if_exists(folder / "absent")), std::nullopt);
+}
+
+TEST_F(Files, HoldOneLockInEachSlot) {
+  const Path file = folder / "lock";
+  EXPECT_FALSE(must(Lock::slot_is_held(file, 7)));
+  {
+    const Lock held = must(Lock::on_slot(file, 7));
+    EXPECT_TRUE(must(Lock::slot_is_held(file, 7)));
+    EXPECT_FALSE(must(Lock::try_slot(file, 7)));
+    EXPECT_TRUE(must(Lock::try_slot(file, 8)));
+  }
+  EXPECT_TRUE(must(Lock::try_slot(file, 7)));
+}
+
+}  // namespace
+}  // namespace kubenet

@@ -1,0 +1,40 @@
+#include "kubenet/base/hash.hpp"
+#include "unit/values.hpp"
+
+namespace kubenet {
+namespace {
+
+TEST(Text, IsMadeHarmlessToATerminal) {
+  EXPECT_EQ(printable("caf\xc3\xa9 \x1b[2J\n"), "caf\xc3\xa9 \\x1b[2J\\x0a");
+  EXPECT_EQ(printable("\xc2\x9b \xff \xed\xa0\x80 \xe2\x82"), "\\xc2\\x9b \\xff \\xed\\xa0\\x80 \\xe2\\x82");
+  EXPECT_EQ(cite(std::string(500, 'a')), '"' + std::string(160, 'a') + "...\"");
+}
+
+TEST(Text, FindsTheWordThatWasMeant) {
+  constexpr std::array<std::string_view, 3> keys{"mtu", "hairpinMode", "ipMasq"};
+  EXPECT_EQ(likely_meant("mut", keys), "mtu");
+  EXPECT_EQ(likely_meant("hairpin", keys), "hairpinMode");
+  EXPECT_EQ(likely_meant("ip_masq", keys), "ipMasq");
+  EXPECT_EQ(likely_meant("addIf", keys), std::nullopt);
+}
+
+TEST(Text, DigestsAsSha512WithSeparatedParts) {
+  EXPECT_EQ(digest({"abc"}, 16), "ddaf35a193617aba");
+  EXPECT_NE(digest({"ab", "c"}, 16), digest({"a", "bc"}, 16));
+}
+
+TEST(Names, CannotLeaveTheirFolderOrRule) {
+  for (const std::string_view text : {"", "..", "../x", "a/b", "-a", "a b", "a\nb", "a\"b"}) {
+    EXPECT_FALSE(NetworkName::parse(text)) << text;
+    EXPECT_FALSE(ContainerId::parse(text)) << text;
+  }
+  for (const std::string_view text :
+       {"", ".", "..", "a/b", "a:1", "eth%d", "a b", "all", "sixteen-letters-"}) {
+    EXPECT_FALSE(LinkName::parse(text)) << text;
+  }
+  EXPECT_TRUE(LinkName::parse("fifteen-letters"));
+  EXPECT_TRUE(ContainerId::parse("k8s.io_web-0"));
+}
+
+}  // namespace
+}  // namespace kubenet
