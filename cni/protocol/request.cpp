@@ -44,7 +44,7 @@ Result<AttachmentKey> Environment::attachment_key(const NetworkName& network) co
 
 Result<CniArguments> CniArguments::parse(std::string_view text) {
   CniArguments arguments;
-  std::string_view pod_namespace;
+  std::string pod_namespace;
   for (const std::string_view pair : split(text, ';')) {
     if (trim(pair).empty()) continue;
     const std::size_t equals = pair.find('=');
@@ -53,8 +53,9 @@ Result<CniArguments> CniArguments::parse(std::string_view text) {
     const std::string_view key = trim(pair.substr(0, equals));
     const std::string_view value = trim(pair.substr(equals + 1));
     if (value.empty()) continue;
-    if (key == "K8S_POD_NAMESPACE") pod_namespace = value;
-    if (key == "K8S_POD_NAME") arguments.pod_name = value;
+    // A record holds only valid UTF-8, and must give back the name that the pod's rules carry.
+    if (key == "K8S_POD_NAMESPACE") pod_namespace = printable(value);
+    if (key == "K8S_POD_NAME") arguments.pod_name = printable(value);
     if (equal_ignoring_case(key, "MAC"))
       arguments.mac = TRY(from_variable("CNI_ARGS: MAC", MacAddress::parse(value)));
     if (!equal_ignoring_case(key, "IP")) continue;
