@@ -35,3 +35,18 @@ run_tests() { # FOLDER [CTEST OPTION...]
   ctest --test-dir "$1" --parallel "${CTEST_PARALLEL_LEVEL:-$((2 * $(nproc)))}" \
     --output-on-failure --no-tests=error --progress "${@:2}"
 }
+
+build_e2e_tests() {
+  need_packages "${build_packages[@]}" "${test_packages[@]}"
+  configure "$root/build" -DCMAKE_BUILD_TYPE=Release -DBUILD_TESTING=ON
+  compile "$root/build" e2e_tests
+}
+
+# Makes a folder into a root in which these commands run.
+copy_busybox() { # FOLDER COMMAND...
+  local busybox file
+  busybox=$(command -v busybox)
+  install -D "$busybox" "$1/bin/busybox"
+  for file in $(ldd "$busybox" 2> /dev/null | grep -o '/[^ ]*'); do install -D "$file" "$1$file"; done
+  for file in "${@:2}"; do ln -s busybox "$1/bin/$file"; done
+}

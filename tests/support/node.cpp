@@ -52,10 +52,23 @@ std::vector<std::string> saved_rules(Family family, std::string_view saved) {
 }
 
 // Link-local addresses and carrier flags come and go in the kernel's own time.
-constexpr const char* describe_links = R"(
-  { ip -brief address | awk '{ sub("@.*", "", $1); print "link", $1; for (i = 3; i <= NF; i++) print $1, $i }'
-    ip -4 route; ip -6 route; tc qdisc | grep -v noqueue; nft --stateless list ruleset bridge
-  } | sed '/fe80:/d; s/ linkdown//')";
+std::vector<std::string> describe_links(const Host& host) {
+  std::vector<std::string> lines;
+  for (const std::string& name : host.link_names()) lines.push_back("link " + name);
+  for (const Command& command :
+       {Command{{"ip", "-oneline", "-batch", "-"}, "address\nroute show table all\n"},
+        Command{{"tc", "qdisc"}}}) {
+    for (std::string line : lines_of(host.run(command).output())) {
+      if (const std::size_t flag = line.find(" linkdown"); flag != std::string::npos) line.erase(flag, 9);
+      const auto has = [&](std::string_view text) { return line.find(text) != std::string::npos; };
+      if (has("fe80:") || has("table local") || has("noqueue")) continue;
+      // Without the link's index, which changes when it is made anew, and the address's flags.
+      if (has(" inet")) line = fmt::format("address {} {}", words(line).at(1), words(line).at(3));
+      lines.push_back(line);
+    }
+  }
+  return lines;
+}
 
 }  // namespace
 
@@ -222,6 +235,10 @@ std::string Node::port_of(const Pod& pod) const {
 std::vector<std::string> Node::rules(Backend backend) const {
   std::vector<std::string> all;
   for (const Family family : both_families) {
+    const Visit inside = visit();
+    const Path tables =
+        fmt::format("/proc/thread-self/net/ip{}_tables_names", family == Family::ipv4 ? "" : "6");
+    if (backend == Backend::legacy && read_file(tables).value_or("").empty()) continue;
     append(all, saved_rules(family, run({{iptables_tool(family, backend, "-save")}}).output()));
   }
   return all;
@@ -247,7 +264,8 @@ Footprint Node::footprint() const {
       while (!all.insert(entry).second) entry += " (again)";
     }
   };
-  note("kernel", lines_of(sh(describe_links)));
+  note("kernel", describe_links(*this));
+  note("bridge", lines_of(run({{"nft", "--stateless", "list", "ruleset", "bridge"}}).output()));
   for (const auto& [backend, name] : backends.entries) note(name, rules(backend));
   note("lease", leases());
   note("record", must(list_folder(file("/var/lib/cni/kubenet/attachments"))));

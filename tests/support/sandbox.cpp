@@ -75,8 +75,10 @@ FileDescriptor leave_the_host() {
 }
 
 void show_own_network_in_sys() {
+  const auto cgroups = open_file("/sys/fs/cgroup", O_PATH);
   // A user namespace may not mount sysfs where a container hides parts of it; it cannot write there either.
-  mount("lab", "/sys", "sysfs", MS_RDONLY, nullptr);
+  if (mount("lab", "/sys", "sysfs", MS_RDONLY, nullptr) != 0 || !cgroups) return;
+  carry_over(fmt::format("/proc/self/fd/{}/.", cgroups->get()), "/sys/fs/cgroup");
 }
 
 }  // namespace

@@ -1,0 +1,197 @@
+// Load balancer source ranges from the network's config.
+
+#include "e2e/common.hpp"
+
+namespace kubenet::lab {
+namespace {
+
+class Gates : public BackendTest {
+ protected:
+  Gates() {
+    for (const Family family : both_families) node.forward(balancer[family], https, server);
+  }
+
+  void set_gates(const Json& changes) { node.add(dual_stack(changes)); }
+  [[nodiscard]] bool admitted(const std::string& source, Port port = https) const {
+    return arrives(to_balancer(outside, source, server, port));
+  }
+  [[nodiscard]] bool denied(const std::string& source, Port port = https) const {
+    return blocked(to_balancer(outside, source, server, port));
+  }
+
+  Pod server = node.add(dual_stack());
+};
+ON_BOTH_BACKENDS(Gates);
+
+TEST_P(Gates, AdmitTheirRangesAloneAndCountTheRest) {
+  set_gates(customers_only());
+  for (const Family family : both_families) {
+    EXPECT_EQ(source_seen(to_balancer(outside, Outside::customer[family], server)),
+              Outside::customer[family]);
+    EXPECT_TRUE(denied(Outside::stranger[family]));
+    EXPECT_THAT(
+        lines_of(node.sh(iptables(family) + "-save --counters -t mangle")),
+        Contains(AllOf(testing::StartsWith("[1:"), HasSubstr("default/web"), HasSubstr("KUBE-MARK-DROP"))));
+  }
+}
+
+TEST_P(Gates, EndExactlyAtTheEdgesOfARange) {
+  outside.ip(
+      "address add 198.51.100.15 dev lo\naddress add 198.51.100.16 dev lo\n"
+      "address add 198.51.100.23 dev lo\naddress add 198.51.100.24 dev lo");
+  set_gates(gated({gate({" 198.51.100.21/29 "})}));
+  EXPECT_TRUE(denied("198.51.100.15"));
+  EXPECT_TRUE(admitted("198.51.100.16"));
+  EXPECT_TRUE(admitted("198.51.100.23"));
+  EXPECT_TRUE(denied("198.51.100.24"));
+}
+
+TEST_P(Gates, CoverTheirOwnPortsOrElseAll) {
+  const std::vector<Port> listed{{Protocol::udp, 53}, {Protocol::sctp, 9000}};
+  const std::vector<Port> unlisted{https, {Protocol::tcp, 53}, {Protocol::udp, 54}};
+  for (const Port port : {listed[0], listed[1], unlisted[1], unlisted[2]})
+    node.forward(balancer.v4, port, server);
+  const auto ports = R"([{"port": 53, "protocol": "UDP"}, {"port": 9000, "protocol": "sctp"}])"_json;
+  set_gates(gated({gate({Outside::customer_range.v4}, {{"ports", ports}})}));
+  for (const Port port : listed) {
+    EXPECT_TRUE(admitted(Outside::customer.v4, port) && denied(Outside::stranger.v4, port)) << port.str();
+  }
+  for (const Port port : unlisted) EXPECT_TRUE(admitted(Outside::stranger.v4, port)) << port.str();
+
+  set_gates(gated({gate({Outside::customer_range.v4}, {{"ports", nullptr}})}));
+  for (const Port port : unlisted) {
+    EXPECT_TRUE(admitted(Outside::customer.v4, port) && denied(Outside::stranger.v4, port)) << port.str();
+  }
+}
+
+TEST_P(Gates, GuardAnAddressOfTheNodeItself) {
+  node.sh("iptables -t nat -F PREROUTING; ip address add " + balancer.v4 + " dev lo");
+  set_gates(customers_only());
+  EXPECT_TRUE(arrives({outside, balancer.v4, node, 443, Outside::customer.v4, Protocol::tcp, 443}));
+  EXPECT_TRUE(blocked({outside, balancer.v4, node, 443, Outside::stranger.v4, Protocol::tcp, 443}));
+}
+
+TEST_P(Gates, HoldAgainstTheNodeAndItsPods) {
+  filter_bridged_traffic();
+  const Pod client = node.add(dual_stack());
+  for (const Family family : both_families) {
+    ASSERT_TRUE(arrives({node, balancer[family], server, 443}) &&
+                arrives({client, balancer[family], server, 443}));
+  }
+  set_gates(customers_only());
+  for (const Family family : both_families) {
+    EXPECT_TRUE(blocked({node, balancer[family], server, 443}));
+    EXPECT_TRUE(blocked({client, balancer[family], server, 443}));
+  }
+}
+
+TEST_P(Gates, AdmitTheirOwnAddressWhenTheNodeIsInARange) {
+  node.ip("address add " + balancer.v4 + " dev lo");
+  const Flow from_itself{node, balancer.v4, server, 443, balancer.v4};
+  set_gates(customers_only());
+  EXPECT_TRUE(blocked(from_itself));
+  set_gates(gated({gate({"192.0.2.0/28"})}));
+  EXPECT_TRUE(arrives(from_itself));
+}
+
+TEST_P(Gates, HoldWhereverOthersPutTheirRules) {
+  set_gates(patched(customers_only(), {{"forwardAccept", true}, {"nonMasqueradeCIDRs", {"0.0.0.0/0"}}}));
+  node.forward(balancer.v4, https, server);
+  node.sh(R"(for chain in INPUT FORWARD OUTPUT; do iptables -I $chain -j ACCEPT; done
+             iptables -t nat -I PREROUTING -j MARK --set-mark 0
+             iptables -t nat -I PREROUTING -j CONNMARK --set-mark 0
+             iptables -t nat -F KUBE-MARK-DROP)");
+  EXPECT_TRUE(admits_only_customers(outside, server));
+}
+
+TEST_P(Gates, AreAbsentWithoutRangesOrWithOpenOnes) {
+  const auto ungated = node.rules();
+  for (const Arguments& ranges : {Arguments{}, {"0.0.0.0/0"}, {"::/0"}, {"::/0", " 0.0.0.0/0"}}) {
+    set_gates(gated({gate(ranges)}));
+    EXPECT_EQ(node.rules(), ungated);
+    EXPECT_TRUE(admitted(Outside::stranger.v4) && admitted(Outside::stranger.v6));
+  }
+}
+
+TEST_P(Gates, CloseAnAddressWhoseFamilyHasNoRange) {
+  set_gates(gated({gate({Outside::customer_range.v4})}));
+  EXPECT_TRUE(denied(Outside::customer.v6));
+  set_gates(gated({gate({"0.0.0.0/0", Outside::customer_range.v6})}));
+  EXPECT_TRUE(admitted(Outside::stranger.v4));
+  EXPECT_TRUE(admits_only_customers(outside, server, Family::ipv6));
+}
+
+TEST_P(Gates, MustBothAdmitWhereTwoMatch) {
+  const Json wide = gate({Outside::customer_range.v4, Outside::stranger_range.v4}, {{"name", "wide"}});
+  const Json all_ports = gate({Outside::customer_range.v4, "192.0.2.254/32"}, {{"ports", nullptr}});
+  for (const Json& gates : {gated({wide, all_ports}), gated({all_ports, wide})}) {
+    set_gates(gates);
+    EXPECT_TRUE(admits_only_customers(outside, server));
+    EXPECT_TRUE(denied(Outside::router.v4));
+  }
+}
+
+TEST_P(Gates, LetEstablishedConnectionsGoOn) {
+  set_gates(gated({gate({Outside::stranger_range.v4})}));
+  const auto stream = Stream::open(to_balancer(outside, Outside::stranger.v4, server));
+  ASSERT_TRUE(stream);
+  set_gates(customers_only());
+  EXPECT_TRUE(stream->carries_data());
+  EXPECT_TRUE(denied(Outside::stranger.v4));
+}
+
+TEST_P(Gates, FollowTheConfigAtAddButNeverAtDel) {
+  const auto ungated = node.rules();
+  Pod pod = node.add(dual_stack(customers_only()));
+  pod.config = dual_stack();
+  node.del(pod);
+  EXPECT_TRUE(node.call("GC", keeping(dual_stack(), {server})).accepted());
+  EXPECT_TRUE(admits_only_customers(outside, server));
+  set_gates(Json::object());
+  EXPECT_TRUE(admitted(Outside::stranger.v4));
+  EXPECT_EQ(node.rules(), ungated);
+}
+
+TEST_P(Gates, OutliveTheLastPod) {
+  const Pod last = node.add(dual_stack(customers_only()));
+  const auto gated_rules = node.rules();
+  node.del(server);
+  node.del(last);
+  EXPECT_EQ(node.rules(), gated_rules);
+}
+
+TEST_P(Gates, BelongToTheirNetwork) {
+  set_gates(customers_only());
+  node.add(network(patched(second_network(), gated({gate({"0.0.0.0/1", "128.0.0.0/1"})}))));
+  EXPECT_TRUE(admits_only_customers(outside, server));
+  node.add(network(second_network()));
+  EXPECT_TRUE(admits_only_customers(outside, server));
+}
+
+TEST_P(Gates, StayWhenARequestIsRefused) {
+  set_gates(customers_only());
+  const Footprint before = node.footprint();
+  EXPECT_FALSE(node.call("ADD", Pod{}, dual_stack(gated({gate({"nonsense"})}))).ok());
+  EXPECT_FALSE(node.call("ADD", server, dual_stack()).ok());
+  EXPECT_FALSE(node.call("ADD", Pod{}, dual_stack(runtime("ips", {server.address()}))).ok());
+  EXPECT_TRUE(node.has_footprint(before));
+}
+
+TEST_P(Gates, WorkAmongHundreds) {
+  std::vector<Json> gates{gate({Outside::customer_range.v4, Outside::customer_range.v6})};
+  for (int n = 0; n < 300; ++n) {
+    const Arguments ips{fmt::format("198.18.{}.{}", n / 79, 1 + n % 79),
+                        fmt::format("2001:db8:b::1:{:x}", n)};
+    gates.push_back(gate({Outside::stranger_range.v4}, {{"name", fmt::format("other/{}", n)}, {"ips", ips}}));
+  }
+  set_gates(gated(gates));
+  for (const Family family : both_families) EXPECT_TRUE(admits_only_customers(outside, server, family));
+  for (const char* address : {"198.18.0.79", "198.18.0.81", "198.18.3.1"})
+    node.forward(address, https, server);
+  EXPECT_TRUE(blocked({outside, "198.18.0.79", server, 443, Outside::customer.v4}));
+  EXPECT_TRUE(arrives({outside, "198.18.0.81", server, 443, Outside::customer.v4}));
+  EXPECT_TRUE(arrives({outside, "198.18.3.1", server, 443, Outside::stranger.v4}));
+}
+
+}  // namespace
+}  // namespace kubenet::lab
