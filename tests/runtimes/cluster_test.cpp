@@ -1,0 +1,169 @@
+// A whole node: the kubelet on containerd's CRI, kube-proxy, and the control plane.
+
+#include "runtimes/machine.hpp"
+
+namespace kubenet::lab {
+namespace {
+
+constexpr const char* web_manifests = R"(
+apiVersion: v1
+kind: Pod
+metadata:
+  name: web
+  labels: {app: web}
+  annotations: {kubernetes.io/ingress-bandwidth: 20M, kubernetes.io/egress-bandwidth: 10M}
+spec:
+  terminationGracePeriodSeconds: 0
+  containers:
+    - {name: web, image: "localhost/workload:1", command: [httpd, -f, -h, /www],
+       ports: [{containerPort: 80, hostPort: 8080}]}
+---
+apiVersion: v1
+kind: Service
+metadata: {name: web}
+spec:
+  type: LoadBalancer
+  ipFamilyPolicy: RequireDualStack
+  clusterIPs: [10.96.0.80, "fd00:96::80"]
+  clusterIP: 10.96.0.80
+  selector: {app: web}
+  ports: [{port: 80, nodePort: 30080}]
+  loadBalancerSourceRanges: [198.51.100.0/24, "2001:db8:c::/48"]
+)";
+
+const DualStack cluster_ip{"10.96.0.80", "fd00:96::80"};
+constexpr Duration cluster_patience = 90s;
+
+class Cluster : public LabTest {
+ protected:
+  explicit Cluster(Backend backend = Backend::nft) : LabTest(backend) {}
+
+  void bring_up(const std::string& proxy_mode, const Arguments& containerd = {"containerd"}) {
+    filter_bridged_traffic();
+    for (const Arguments& component :
+         {containerd, {"control-plane"}, {"kubelet"}, {"kube-proxy", proxy_mode}}) {
+      machine.start(component);
+    }
+  }
+
+  [[nodiscard]] static std::string agent_image() {
+    const Path archive = scratch_folder / "agent.tar";
+    std::ignore = run({{source_folder() / "scripts/image", "--bin", bin_folder(), archive}}).output();
+    return archive;
+  }
+
+  void deploy_web() {
+    machine.sh("kubectl create -f -", web_manifests);
+    machine.sh(
+        "kubectl patch service web --subresource status --type merge --patch-file /dev/stdin",
+        Json{{"status", {{"loadBalancer", {{"ingress", {{{"ip", balancer.v4}}, {{"ip", balancer.v6}}}}}}}}}
+            .dump());
+    machine.sh("kubectl wait --for condition=Ready --timeout 120s pod/web");
+    for (const Family family : both_families) {
+      ASSERT_TRUE(
+          eventually([&] { return fetches(outside, balancer[family], 80, Outside::customer[family]); },
+                     cluster_patience));
+    }
+  }
+
+  [[nodiscard]] bool node_port_admits(const std::string& source) const {
+    return fetches(outside, node.address(family_of(source)), 30080, source);
+  }
+
+  // kube-proxy lets any source in through a node port, so a refusal there is a gate's work.
+  void expect_gated() {
+    for (const Family family : both_families) {
+      EXPECT_TRUE(eventually([&] { return !node_port_admits(Outside::stranger[family]); }, cluster_patience));
+      EXPECT_TRUE(node_port_admits(Outside::customer[family]));
+      EXPECT_TRUE(fetches(outside, balancer[family], 80, Outside::customer[family]));
+      EXPECT_FALSE(fetches(outside, balancer[family], 80, Outside::stranger[family]));
+    }
+  }
+
+  void expect_web_reaches_itself() {
+    for (const std::string& url : {cluster_ip.v4, "[" + cluster_ip.v6 + "]", node.address() + ":8080"}) {
+      EXPECT_EQ(
+          machine.sh("nsenter --net=$(echo /run/netns/cni-*) curl --silent --max-time 20 http://" + url),
+          "hello\n")
+          << url;
+    }
+  }
+
+  void expect_web_leaves_nothing() {
+    machine.sh("kubectl delete pod web");
+    EXPECT_TRUE(eventually([&] { return traces_of_pods(node).empty(); }, cluster_patience))
+        << testing::PrintToString(traces_of_pods(node));
+  }
+
+  Machine machine{node};
+};
+
+struct Proxy {
+  const char* mode;
+  Backend backend;
+};
+
+class KubeProxy : public testing::WithParamInterface<Proxy>, public Cluster {
+ protected:
+  KubeProxy() : Cluster(GetParam().backend) {}
+};
+INSTANTIATE_TEST_SUITE_P(, KubeProxy,
+                         testing::Values(Proxy{"iptables", Backend::nft}, Proxy{"iptables", Backend::legacy},
+                                         Proxy{"nftables", Backend::nft}),
+                         [](const auto& tested) {
+                           return fmt::format("{}_{}", tested.param.mode,
+                                              backends.name(tested.param.backend));
+                         });
+
+TEST_P(KubeProxy, ServesAPodOfTheKubelet) {
+  machine.sh("kubenetctl install --pod-cidr " + pod_range.v4 + "," + pod_range.v6);
+  bring_up(GetParam().mode);
+  ASSERT_NO_FATAL_FAILURE(deploy_web());
+  EXPECT_THAT(node.rules(), testing::Contains(testing::HasSubstr("KUBENET-")))
+      << "the back end of the kubelet";
+  EXPECT_THAT(node.sh("tc qdisc"),
+              testing::AllOf(testing::HasSubstr("rate 20Mbit"), testing::HasSubstr("rate 10Mbit")));
+  for (const Family family : both_families) {
+    EXPECT_TRUE(fetches(outside, node.address(family), 8080));
+    EXPECT_TRUE(fetches(node, cluster_ip[family], 80));
+    EXPECT_TRUE(node_port_admits(Outside::stranger[family]));
+  }
+  expect_web_reaches_itself();
+
+  machine.sh("kubectl get services -A -o json | kubenetctl sync --services - --gate-node-ports");
+  expect_gated();
+  EXPECT_THAT(machine.sh("kubenetctl doctor; kubenetctl status"), testing::HasSubstr("default/web"));
+  expect_web_leaves_nothing();
+}
+
+TEST_F(Cluster, TheKubeletRunsTheAgentsStaticPod) {
+  bring_up("iptables", {"containerd", agent_image()});
+  // The agent alone is to publish the plugin and its config, with the ranges that its Node gets.
+  machine.sh(
+      "kubenetctl install --static-pod-dir manifests --kubeconfig $KUBECONFIG --image "
+      "localhost/kubenet:" KUBENET_VERSION "; rm -f /opt/cni/bin/* /etc/cni/net.d/*");
+  ASSERT_NO_FATAL_FAILURE(deploy_web());
+  machine.sh(
+      "kubectl wait --for condition=Ready --timeout 60s --namespace kube-system pod/kubenet-agent-node1");
+  EXPECT_TRUE(eventually([&] {
+    return node.ctl({"explain", Outside::stranger.v4, balancer.v4 + ":80"}).status == 1;
+  }));
+  expect_web_reaches_itself();
+  expect_web_leaves_nothing();
+}
+
+TEST_F(Cluster, TheDaemonSetTakesANodeFromNothingToGatedServices) {
+  bring_up("nftables", {"containerd", agent_image()});
+  machine.sh("sed 's/- --node-routes/- --gate-node-ports/' | kubectl apply -f -",
+             file_text(source_folder() / "conf/agent.yaml"));
+  ASSERT_NO_FATAL_FAILURE(deploy_web());
+  machine.sh("kubectl rollout status --timeout 60s --namespace kube-system daemonset/kubenet-agent");
+  expect_gated();
+  machine.sh(
+      R"(kubectl patch service web --type merge --patch '{"spec": {"loadBalancerSourceRanges": null}}')");
+  EXPECT_TRUE(eventually([&] { return node_port_admits(Outside::stranger.v4); }, cluster_patience));
+  expect_web_leaves_nothing();
+}
+
+}  // namespace
+}  // namespace kubenet::lab
