@@ -53,6 +53,8 @@ Extension ports_extension(const DestinationPorts& match) {
     info.invflags = if_inverted(match.sense, XT_TCP_INV_DSTPT);  // the same bit for all three protocols
     if constexpr (std::is_same_v<Info, xt_sctp_info>) {
       info.flags = XT_SCTP_DEST_PORTS;
+      for (xt_sctp_flag_info& unused : info.flag_info)
+        unused.chunktype = UINT8_MAX;  // as iptables marks them
     } else {
       info.spts[1] = UINT16_MAX;
     }
