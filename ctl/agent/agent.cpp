@@ -5,6 +5,7 @@
 #include "kubenet/ctl/agent/reconciler.hpp"
 #include "kubenet/ctl/setup/publish.hpp"
 
+#include <malloc.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -107,6 +108,13 @@ class Agent {
   std::vector<std::jthread> threads_;  // last, so that they end first
 };
 
+// By default each thread's heap stays at its own peak, and large buffers join it once one has been freed.
+void share_one_heap() {
+  constexpr int glibc_initial_threshold = 128 * 1024;
+  mallopt(M_ARENA_MAX, 1);
+  mallopt(M_MMAP_THRESHOLD, glibc_initial_threshold);
+}
+
 // Threads inherit the mask, which leaves these signals to sigwait().
 sigset_t block_stop_signals() {
   sigset_t signals;
@@ -131,6 +139,7 @@ void exit_unless_stopped(const std::stop_token& stop) {
 Status run_agent(const AgentOptions& options) {
   const sigset_t stop_signals = agent::block_stop_signals();
   (void)std::signal(SIGPIPE, SIG_IGN);
+  agent::share_one_heap();
 
   AgentOptions resolved = options;
   resolved.node_name = TRY(agent::node_name_from(options.node_name));
