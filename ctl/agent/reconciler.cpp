@@ -5,6 +5,8 @@
 #include "kubenet/ctl/input/conf_folder.hpp"
 #include "kubenet/ctl/setup/publish.hpp"
 
+#include <malloc.h>
+
 namespace kubenet::agent {
 namespace {
 
@@ -41,6 +43,7 @@ void Reconciler::run(const std::stop_token& stop) {
 
     note_outcome(pass(inputs, thorough), inputs);
     last_ = std::move(inputs);
+    malloc_trim(0);  // a pass needs several times the memory of the wait for the next
     if (thorough) due = Clock::now() + options_.sync_period;
     if (last_failed_) {
       due = std::min(due, Clock::now() + retries.next());
@@ -136,6 +139,7 @@ Status Reconciler::publish_files(const Inputs& inputs) {
   std::vector<std::string> warnings;
   if (!inputs.pod_ranges.empty()) {
     ctl::SetupOptions setup = options_.setup;
+    setup.ranges_may_change = setup.pod_cidrs.empty();  // a Node that is registered anew gets others
     setup.pod_cidrs = inputs.pod_ranges;
     ctl::Conflist conflist = TRY(ctl::render_conflist(setup));
     files.push_back(ctl::conflist_file(setup.conf_folder, conflist));

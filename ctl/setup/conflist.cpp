@@ -38,6 +38,7 @@ void set_pod_ranges(Json& ipam, std::span<const Cidr> pod_cidrs) {
 
 void apply_options(const SetupOptions& options, Json& entry) {
   if (!options.pod_cidrs.empty()) set_pod_ranges(member(entry, "ipam"), options.pod_cidrs);
+  if (options.ranges_may_change) member(entry, "forceAddress") = true;
   if (!options.non_masquerade.empty()) {
     Json& exempt = member(entry, "nonMasqueradeCIDRs") = Json::array();
     for (const Cidr& destination : options.non_masquerade) exempt.push_back(destination.network().str());

@@ -103,6 +103,20 @@ TEST_P(AgentGates, StayThroughAnOutageARestartAndAnIncompleteList) {
   EXPECT_TRUE(comes_to_admit(pod, everyone));
 }
 
+TEST_F(AgentLab, GatesComeBackAfterARebootWithoutAServer) {
+  RunningAgent first = start(fixed_ranges);
+  const Exchange watch = server.serve("services", {web_for(Outside::customer_range)});
+  ASSERT_TRUE(first.becomes_ready());
+  first.stop();
+  node.reboot();  // the server stays behind, on the old loopback
+
+  const RunningAgent second = start(fixed_ranges);
+  second.await_sync();
+  EXPECT_THAT(node.rules(), testing::Contains(HasSubstr(Outside::customer_range.v4)));
+  EXPECT_GE(second.metric(R"(errors_total{source="services"})"), 1);
+  EXPECT_EQ(second.metric(R"(api_last_contact_timestamp_seconds{resource="services"})"), 0);
+}
+
 TEST_F(AgentLab, AnOperatorsSyncHoldsUntilTheServerIsBack) {
   const RunningAgent agent = start(fixed_ranges);
   Exchange watch = server.serve("services", {web_for(Outside::customer_range)});
@@ -163,6 +177,13 @@ TEST_F(AgentLab, WritesTheConfigOnceItsNodeHasRangesAndKeepsItAfterwards) {
   agent.await_sync();
   must(remove_file(agent_conflist));
   EXPECT_TRUE(eventually([] { return file_exists(agent_conflist); }));
+
+  node.del(pod);
+  nodes.send(event("ADDED", node_object("worker-1", {"10.244.7.0/24"})));
+  ASSERT_TRUE(eventually([] { return file_text(agent_conflist).find("10.244.7.0") != std::string::npos; }));
+  const Pod successor = agent.add_pod();
+  EXPECT_EQ(successor.address(), "10.244.7.2");
+  EXPECT_EQ(source_seen({successor, Outside::customer.v4, outside}), node.address());
 }
 
 TEST_F(AgentLab, EachPeriodRepairsDriftAndCollectsDeadPods) {
@@ -193,6 +214,7 @@ TEST_F(AgentLab, ABrokenConfigBesideItsOwnHoldsUpNoGate) {
   put_file("/etc/cni/net.d/20-broken.conf", R"({"type": "kubenet", )");
   watch.send(event("ADDED", web_for(Outside::customer_range)));
   EXPECT_TRUE(comes_to_admit(pod, customers));
+  EXPECT_TRUE(eventually([&] { return agent.get("/readyz").status == 503; }));
   EXPECT_THAT(agent.get("/readyz").text, HasSubstr("20-broken.conf"));
   EXPECT_GE(agent.metric(R"(errors_total{source="sync"})"), 1);
 
@@ -312,9 +334,10 @@ TEST_F(AgentLab, StaysFlatOverTenThousandEventsAndAHundredReconnects) {
   EXPECT_EQ(agent.metric(R"(api_events_total{resource="services"})"), 11000);
   EXPECT_TRUE(agent.comes_to_report(R"(api_watches_total{resource="services"})", 111));
 
+  // The thread and the socket of the last scrape take a moment to go.
   EXPECT_TRUE(eventually([&] { return Holdings{agent.process.pid()}.descriptors <= before.descriptors; }));
+  EXPECT_TRUE(eventually([&] { return Holdings{agent.process.pid()}.threads <= before.threads; }));
   const Holdings after{agent.process.pid()};
-  EXPECT_EQ(after.threads, before.threads);
   EXPECT_EQ(after.timers, before.timers);
   // AddressSanitizer holds freed memory back, and instead reports leaks when the agent ends.
   if (!sanitized) {

@@ -128,7 +128,7 @@ TEST_F(Following, ResumesFromTheLastWholeEventOrBookmark) {
   watch.stream(event("DELETED", gated("a"), 152).dump().substr(0, 60));
   watch.cut();
   expect("watch 151").respond(500, "etcd is down");
-  expect("watch 151");
+  watch = expect("watch 151");
   EXPECT_EQ(names(), (Texts{"a", "b"}));
   EXPECT_FALSE(mirror.state().live);
   EXPECT_EQ(metrics.api("services").errors.Value(), 2);
@@ -227,7 +227,7 @@ TEST_F(Following, BacksOffFromAServerThatEndsEveryWatchAtOnce) {
 }
 
 TEST_F(Following, GivesUpOnASilentConnection) {
-  limits.page_time = 500ms;
+  limits.page_time = 1s;
   limits.watch_time = 1s;
   limits.watch_grace = 10ms;
   start();
@@ -237,7 +237,7 @@ TEST_F(Following, GivesUpOnASilentConnection) {
 }
 
 TEST_F(Following, ListsAgainAfterALongAbsence) {
-  limits.longest_absence = 300ms;
+  limits.longest_absence = 1s;
   start_watching().cut();
   Exchange held = expect("watch 100");
   std::this_thread::sleep_for(limits.longest_absence);

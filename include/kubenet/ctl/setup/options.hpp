@@ -11,7 +11,8 @@ struct SetupOptions {
   Path bin_folder = "/opt/cni/bin";
   Path patch_folder;  // none if empty
 
-  std::vector<Cidr> pod_cidrs;  // at most one of each family
+  std::vector<Cidr> pod_cidrs;     // at most one of each family
+  bool ranges_may_change = false;  // new pods then take the bridge over from an earlier range
   std::vector<Cidr> non_masquerade;
   std::optional<std::uint32_t> mtu;  // 0 is automatic
   std::optional<HairpinMode> hairpin_mode;
