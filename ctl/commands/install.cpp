@@ -64,7 +64,7 @@ Result<Conflist> convert_and_render(const InstallOptions& options, std::string& 
                   ? fmt::format("absorbed {}\n", printable(entry.type))
                   : fmt::format("kept {} in the chain: {}\n", printable(entry.type), entry.kept_because);
   }
-  return render_conflist(options.setup, std::move(list));
+  return in_context(render_conflist(options.setup, std::move(list)), "convert {}", source);
 }
 
 Result<Conflist> render_for(const InstallOptions& options, std::string& report) {

@@ -49,7 +49,10 @@ Result<Answer> sync_node(const SyncOptions& options) {
     return wrong_usage("--gate-node-ports needs --services, as it is stored with the gates");
   }
   const ConfFolder folder = TRY(load_conf_folder(options.conf_folder));
-  for (const ConfFile& file : folder.files) warn(file.warnings);
+  for (const ConfFile& file : folder.files) {
+    warn(file.warnings);
+    if (!file.status && !file.may_be_ours) warn(file.status.error().message + "; the file is skipped");
+  }
   SyncRequest request = folder.sync_request();
   if (!options.services.empty()) request.services = TRY(load_service_gates(options));
 

@@ -26,8 +26,13 @@ Status read_entries(std::string_view text, ConfFile& file) {
 
   std::vector<Json> requests;
   for (const Field& entry : root["plugins"] ? root["plugins"].items() : std::vector{root}) {
-    file.plugin_types.push_back(entry["type"].required().text().value_or(""));
-    if (file.plugin_types.back() == plugin_name) requests.push_back(request_for(entry, root));
+    const std::string& type = file.plugin_types.emplace_back(entry["type"].required().text().value_or(""));
+    if (type == plugin_name) {
+      requests.push_back(request_for(entry, root));
+    } else if (likely_meant(trim(type), {&plugin_name, 1})) {
+      file.may_be_ours = true;  // taken for another plugin's, it would retire the network and its gates
+      entry["type"].reject(fmt::format("is no plugin; did you mean {}?", cite(plugin_name)));
+    }
   }
   TRY(diagnostics.status);
   if (file.plugin_types.empty()) return fail(Errc::config, "plugins: the list is empty");

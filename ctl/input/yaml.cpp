@@ -154,7 +154,10 @@ class JsonBuilder final : public YAML::EventHandler {
 };
 
 Result<std::vector<Json>> parse_yaml_stream(std::string_view text) {
-  std::istringstream stream{std::string{text}};
+  std::string lines{text};
+  // YAML lets a carriage return alone end a line. The library does not, and one comment would hide the rest.
+  if (text.find('\n') == std::string_view::npos) std::ranges::replace(lines, '\r', '\n');
+  std::istringstream stream{std::move(lines)};
   JsonBuilder builder{mebibyte + 8 * text.size()};
   try {
     for (YAML::Parser parser{stream}; parser.HandleNextDocument(builder);) {

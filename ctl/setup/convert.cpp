@@ -28,10 +28,6 @@ const Absorbable* absorbable(std::string_view type) {
   return find_where(all, [&](const Absorbable& plugin) { return plugin.type == type; });
 }
 
-bool is_among(std::span<const std::string_view> keys, std::string_view key) {
-  return std::ranges::any_of(keys, [&](std::string_view known) { return equal_ignoring_case(known, key); });
-}
-
 // Go programs write out the keys that they do not set.
 bool is_unset(const Json& value) {
   return value.empty() || value == "";
@@ -42,7 +38,8 @@ std::string obstacle(const Field& entry, const Absorbable& plugin) {
   constexpr std::array<std::string_view, 4> common{"type", "name", "cniVersion", "capabilities"};
   if (entry["backend"].text() == "firewalld") return "kubenet does not speak to firewalld";
   for (const auto& [key, value] : entry.members()) {
-    const bool known = is_among(common, key) || is_among(plugin.keys, key) || is_among(plugin.needless, key);
+    const bool known = contains_ignoring_case(common, key) || contains_ignoring_case(plugin.keys, key) ||
+                       contains_ignoring_case(plugin.needless, key);
     if (!known && !is_unset(*value.json()))
       return fmt::format("kubenet cannot take over its key {}", cite(key));
   }

@@ -6,6 +6,10 @@
 
 namespace kubenet::ctl {
 
+bool contains_ignoring_case(std::span<const std::string_view> words, std::string_view word) {
+  return std::ranges::any_of(words, [&](std::string_view known) { return equal_ignoring_case(known, word); });
+}
+
 std::string spelling_in(const Json& object, std::string_view key) {
   if (object.is_object() && !object.contains(key)) {
     for (const auto& item : object.items()) {

@@ -155,7 +155,7 @@ Result<Patches> load_patches(const Path& folder) {
   for (const std::string& name : TRY(list_folder(folder))) {
     const Path file = folder / name;
     if (name.starts_with('.') || is_folder(file)) continue;  // such as the inner workings of a ConfigMap
-    if (contains(extensions, file.extension().native())) {
+    if (contains_ignoring_case(extensions, file.extension().native())) {
       append(patches.in_order, TRY(in_context(load_patch_file(file), "patch {}", shown(file))));
     } else {
       patches.warnings.push_back(fmt::format("{} is ignored: a patch ends in .yaml or .json", shown(file)));

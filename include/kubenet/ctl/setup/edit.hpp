@@ -4,6 +4,8 @@
 
 namespace kubenet::ctl {
 
+bool contains_ignoring_case(std::span<const std::string_view> words, std::string_view word);
+
 // The plugin matches keys in any letter case, so an edit must find "MTU" when it means "mtu".
 // Returns the object's own spelling of `key`, or `key` if it has none.
 std::string spelling_in(const Json& object, std::string_view key);
