@@ -1,0 +1,14 @@
+kubenet_test(ctl_unit_tests LABEL unit LIBRARIES kubenet_ctl
+  SOURCES command_line_test.cpp conf_folder_test.cpp conflist_test.cpp convert_test.cpp findings_test.cpp
+          patches_test.cpp schema_test.cpp service_test.cpp yaml_test.cpp)
+
+kubenet_test(ctl_tests LABEL ctl LIBRARIES kubenet_ctl PROGRAMS kubenetctl
+  SOURCES docs_test.cpp doctor_test.cpp install_test.cpp operator_test.cpp shell_test.cpp sync_test.cpp)
+
+# Sanitized programs are never shipped.
+if(NOT KUBENET_SANITIZERS)
+  kubenet_test(packaging_tests LABEL packaging PROGRAMS kubenetctl
+    SOURCES packaging_test.cpp)
+  add_dependencies(packaging_tests generate_man generate_bash generate_zsh)
+  target_compile_definitions(packaging_tests PRIVATE KUBENET_IS_RELEASE=$<CONFIG:Release>)
+endif()

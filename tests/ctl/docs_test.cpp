@@ -1,0 +1,153 @@
+// Loads each config and runs each kubenetctl command that the manual and the help show.
+
+#include "helpers.hpp"
+#include "kubenet/ctl/commands/commands.hpp"
+#include "kubenet/ctl/input/conf_folder.hpp"
+#include "kubenet/ctl/input/yaml.hpp"
+
+#include <regex>
+
+namespace kubenet::lab {
+namespace {
+
+struct Block {
+  std::string page;
+  std::string language;
+  std::string text;
+};
+
+std::vector<Path> manual_pages() {
+  std::vector<Path> pages{source_folder() / "README.md"};
+  for (const std::string& name : must(list_folder(source_folder() / "docs"))) {
+    if (name.ends_with(".md")) pages.push_back(source_folder() / "docs" / name);
+  }
+  return pages;
+}
+
+std::vector<Block> fenced_blocks(std::string_view language) {
+  std::vector<Block> blocks;
+  for (const Path& page : manual_pages()) {
+    std::optional<Block> open;
+    for (const std::string& line : lines_of(file_text(page))) {
+      if (!trim(line).starts_with("```")) {
+        if (open) open->text += line.ends_with('\\') ? line.substr(0, line.size() - 1) : line + "\n";
+      } else if (!open) {
+        open = Block{page.filename(), std::string{trim(line).substr(3)}};
+      } else {
+        if (open->language == language) blocks.push_back(*open);
+        open.reset();
+      }
+    }
+  }
+  EXPECT_THAT(blocks, Not(IsEmpty())) << language;
+  return blocks;
+}
+
+// The first group of each match.
+Arguments matches(const std::string& text, const char* pattern) {
+  const std::regex expression{pattern};
+  return {std::sregex_token_iterator{text.begin(), text.end(), expression, 1}, std::sregex_token_iterator{}};
+}
+
+TEST(Manual, ShowsOnlyConfigsThatLoad) {
+  const Json least{
+      {"cniVersion", "1.0.0"}, {"name", "n"}, {"type", "kubenet"}, {"ipam", host_local({pod_range.v4})}};
+  for (const Block& block : fenced_blocks("json")) {
+    const Json json = must(in_context(parse_json(block.text), "{}", block.page));
+    Json config = json.contains("cniVersion") ? Json::object() : least;
+    config.update(json);
+    const ctl::ConfFile file = ctl::read_conf_file(block.page, config.dump());
+    EXPECT_TRUE(file.status) << error_of(file.status);
+    EXPECT_THAT(file.warnings, IsEmpty());
+  }
+  for (const Block& block : fenced_blocks("yaml")) {
+    EXPECT_EQ(error_of(ctl::parse_yaml_documents(block.text)), "(no error)") << block.page;
+  }
+}
+
+TEST(Manual, NamesOnlyFilesThatExist) {
+  for (const Path& page : manual_pages()) {
+    const std::string text = file_text(page);
+    for (const std::string& name : matches(text, R"((?:^|[\s`(])((?:scripts|conf|packaging)/[\w./-]*\w))")) {
+      EXPECT_TRUE(file_exists(source_folder() / name)) << page << " names " << name;
+    }
+    for (const std::string& link : matches(text, R"(\]\(([\w./-]+)[#)])")) {
+      EXPECT_TRUE(file_exists(page.parent_path() / link)) << page << " links to " << link;
+    }
+  }
+}
+
+class ManualCommands : public LabTest {
+ protected:
+  // The words after "kubenetctl". Paths are moved into the sandbox, and the inputs that they name are made.
+  static Arguments prepared(const std::string& words) {
+    Arguments arguments;
+    for (const std::string& word : lines_of(run(shell("set -f; printf '%s\\n' " + words)).output())) {
+      const std::size_t value = word.starts_with("--") ? word.find('=') : std::string::npos;
+      arguments.push_back(word.substr(0, value));
+      if (value != std::string::npos) arguments.push_back(word.substr(value + 1));
+    }
+    for (std::size_t i = 1; i < arguments.size(); ++i) {
+      std::string& path = arguments[i];
+      if (path.starts_with('/') && !path.starts_with("/etc/cni/") && !path.starts_with("/opt/cni/"))
+        path.insert(0, ".");
+      if (arguments[i - 1] == "--from") put_file(path, file_text(fixture("minikube.conflist")));
+      if (arguments[i - 1] == "--services" && path != "-") put_file(path, services());
+      if (arguments[i - 1] == "--patches") put_documented_patches(path);
+    }
+    return arguments;
+  }
+
+  // A YAML block whose first line is "# patches/NAME".
+  static void put_documented_patches(const Path& folder) {
+    for (const Block& block : fenced_blocks("yaml")) {
+      for (const std::string& name : matches(block.text, R"(^# patches/(\S+))"))
+        put_file(folder / name, block.text);
+    }
+  }
+
+  static std::string services() { return file_text(fixture("services.yaml")); }
+
+  void run_on_a_working_node(const Arguments& arguments) const {
+    node.sh("rm -rf /etc/cni/net.d");
+    std::ignore = node.ctl({"install", "--pod-cidr", pod_range.v4}).output();
+    std::ignore = node.ctl({"sync", "--services", "-"}, services()).output();
+    const Outcome said = node.ctl(arguments, services());
+    const bool may_say_no = arguments[0] == "explain" || arguments[0] == "doctor";
+    EXPECT_TRUE(said.ok() || (may_say_no && said.status == 1 && !said.out.empty())) << said;
+  }
+};
+
+TEST_F(ManualCommands, Run) {
+  std::string script;
+  for (const Block& block : fenced_blocks("sh")) script += block.text;
+  for (const ctl::Command& command : ctl::all_commands()) {
+    for (const ctl::Example& example : command.examples) script += example.command + "\n";
+  }
+  const Arguments found =
+      matches(script, R"((?:^|\n *|sudo |\| |&& |<\()(?:\S*/)?kubenetctl +([^|&;#<>)\n]+))");
+  EXPECT_GT(found.size(), 20U);
+  for (const std::string& words : std::set<std::string>{found.begin(), found.end()}) {
+    SCOPED_TRACE("kubenetctl " + words);
+    const Arguments arguments = prepared(words);
+    if (arguments.at(0) == "agent") {  // the agent's own tests run it, against an API server
+      EXPECT_EQ(error_of(parse_command_line(ctl::all_commands(), arguments)), "(no error)");
+    } else {
+      run_on_a_working_node(arguments);
+    }
+  }
+}
+
+TEST_F(ManualCommands, ExampleConfigsConnectAPod) {
+  for (const ctl::ConfFile& file : must(ctl::load_conf_folder(source_folder() / "conf")).files) {
+    SCOPED_TRACE(file.path);
+    const Pod pod = node.add(request_from(file.path));
+    EXPECT_TRUE(node.check(pod).accepted());
+    EXPECT_EQ(pod.result.contains("ips") && arrives({pod, Outside::customer.v4, outside}),
+              file.configs.at(0).network.masquerade);
+    EXPECT_THAT(node.ctl({"uninstall", "--force"}), exits(0));
+  }
+}
+
+}  // namespace
+}  // namespace kubenet::lab

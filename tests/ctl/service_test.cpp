@@ -1,0 +1,96 @@
+#include "kubenet/ctl/input/service.hpp"
+
+#include "helpers.hpp"
+
+namespace kubenet::lab {
+namespace {
+
+using ctl::read_service_list;
+
+// "addresses | ports | node ports | sources | problems" of a Service after a merge patch.
+std::string gate_after(std::string_view change) {
+  const auto [gate, problems] = ctl::read_service(
+      patched(balancer_service("web", {"203.0.113.10"}, {"10.0.0.0/8"}), Json::parse(change)));
+  if (!gate) return "no gate";
+  return fmt::format("{} | {} | {} | {} | {}", fmt::join(gate->addresses, " "), fmt::join(gate->ports, " "),
+                     fmt::join(gate->node_ports, " "), fmt::join(gate->sources, " "), problems.size());
+}
+
+std::string with_ranges(std::string_view ranges, std::string_view annotation = "null") {
+  return gate_after(fmt::format(R"({{"spec": {{"loadBalancerSourceRanges": {}}}, "metadata": {{"annotations":
+      {{"service.beta.kubernetes.io/load-balancer-source-ranges": {}}}}}}})",
+                                ranges, annotation));
+}
+
+TEST(ServiceGate, ComesFromTheFieldElseTheAnnotation) {
+  EXPECT_EQ(gate_after("{}"), "203.0.113.10 | 443/tcp | 30443/tcp | 10.0.0.0/8 | 0");
+  EXPECT_THAT(with_ranges(R"([" 10.1.2.3/16 "])", R"("11.0.0.0/8")"), HasSubstr("| 10.1.0.0/16 | 0"));
+  EXPECT_THAT(with_ranges("[]", R"("11.0.0.0/8, fd00::/8")"), HasSubstr("| 11.0.0.0/8 fd00::/8 | 0"));
+}
+
+TEST(ServiceGate, IsAbsentWhereNothingIsRestricted) {
+  EXPECT_EQ(with_ranges("null"), "no gate");
+  EXPECT_EQ(with_ranges("[]", R"(" ")"), "no gate");
+  EXPECT_EQ(with_ranges(R"(["0.0.0.0/0", "::/0"])"), "no gate");
+  EXPECT_EQ(gate_after(R"({"spec": {"type": "ClusterIP"}})"), "no gate");
+}
+
+TEST(ServiceGate, IsNeverWidenedByAFault) {
+  EXPECT_THAT(with_ranges(R"(["10.0.0.0/33"])", R"("0.0.0.0/0")"), HasSubstr("tcp |  | 1"));
+  EXPECT_THAT(with_ranges(R"([7, "", "10.0.0.0/8"])"), HasSubstr("| 10.0.0.0/8 | 2"));
+  EXPECT_THAT(with_ranges(R"("10.0.0.0/8")"), HasSubstr("tcp |  | 1"));
+  EXPECT_THAT(with_ranges("null", R"("office")"), HasSubstr("tcp |  | 1"));
+  EXPECT_EQ(gate_after(R"({"spec": {"ports": [{"port": 80}, {"port": 70000}]}})"),
+            "203.0.113.10 |  |  | 10.0.0.0/8 | 1");
+}
+
+TEST(ServiceGate, CoversTheAddressesThatPacketsCarry) {
+  EXPECT_THAT(gate_after(R"({"status": {"loadBalancer": {"ingress": [{"ip": "203.0.113.1", "ipMode": "Proxy"},
+      {"hostname": "lb.example"}, {"ip": "fd00::1", "ipMode": "VIP"}]}}})"),
+              testing::StartsWith("fd00::1 |"));
+  EXPECT_EQ(gate_after(R"({"status": null})"), " | 443/tcp | 30443/tcp | 10.0.0.0/8 | 0");
+}
+
+TEST(ServiceList, ReportsABadServiceAndKeepsTheOthers) {
+  const auto list = must(
+      read_service_list(service_list({web_service(), balancer_service("bad\x1b", {"203.0.113.9"}, {"x"})})));
+  EXPECT_EQ(list.gates.size(), 2U);
+  EXPECT_THAT(list.problems, ElementsAre(AllOf(HasSubstr("default/bad\\x1b"), HasSubstr("\"x\""))));
+}
+
+TEST(ServiceList, MayBeEmpty) {
+  for (const char* text : {R"({"kind": "List", "items": []})", R"({"kind": "ServiceList", "items": null})",
+                           "items: []\nkind: List\n"}) {
+    EXPECT_THAT(must(read_service_list(text)).gates, IsEmpty()) << text;
+  }
+}
+
+TEST(ServiceList, IsRefusedUnlessComplete) {
+  const std::string web = web_service().dump();
+  for (const std::string& text :
+       Arguments{"", "\n", "null", "[]", "{}", "error: Unauthorized", web, R"({"kind": "List"})",
+                 "kind: List\nitems:\n", R"({"kind": "Status", "status": "Failure"})",
+                 R"({"kind": "PodList", "items": []})", R"({"kind": "List", "items": {}})",
+                 R"({"kind": "List", "items": [7]})", R"({"kind": "List", "items": [{}]})",
+                 R"({"kind": "List", "items": [null]})",
+                 R"({"kind": "List", "items": [{"kind": "Pod", "metadata": {"name": "a"}}]})",
+                 R"({"kind": "ServiceList", "metadata": {"continue": "abc"}, "items": [)" + web + "]}",
+                 service_list({}) + service_list({})}) {
+    EXPECT_THAT(error_of(read_service_list(text)), HasSubstr("not a complete list")) << text;
+  }
+}
+
+TEST(ServiceList, CutAnywhereIsRefusedOrTheSame) {
+  const std::string yaml = file_text(fixture("services.yaml"));
+  for (const std::string& text : {yaml, service_list({web_service()})}) {
+    const std::vector<Gate> whole = must(read_service_list(text)).gates;
+    ASSERT_EQ(whole.size(), 1U);
+    for (std::size_t length = 0; length < text.size(); ++length) {
+      const auto cut = read_service_list(text.substr(0, length));
+      EXPECT_TRUE(!cut || cut->gates == whole) << text.substr(0, length);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace kubenet::lab
