@@ -52,9 +52,7 @@ void diff_block(const Block& block, ChainEdit& edit) {
 }
 
 bool is_catch_all(const StoredRule& stored) {
-  const Rule& rule = stored.rule;
-  return rule.matches().empty() &&
-         (rule.target_as<Drop>() != nullptr || rule.target() == Target{Opaque{"REJECT"}});
+  return stored.rule.refuses_everything();
 }
 
 bool ends_the_table(const StoredRule& stored) {

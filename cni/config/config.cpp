@@ -47,14 +47,6 @@ std::string read_admin_chain(const Field& field, bool forward_accept) {
   return name;
 }
 
-std::optional<firewall::BackendKind> read_backend(const Field& field) {
-  using Choice = std::optional<firewall::BackendKind>;
-  static constexpr auto choices = spellings<Choice>({{std::nullopt, "auto"},
-                                                     {firewall::BackendKind::legacy, "legacy"},
-                                                     {firewall::BackendKind::nft, "nft"}});
-  return field.choice(choices).value_or(std::nullopt);
-}
-
 MarkBits read_mark_bits(const Field& root) {
   const Field drop = root["iptablesDropBit"];
   const Field masquerade = root["iptablesMasqueradeBit"];
@@ -73,7 +65,7 @@ void read_firewall_settings(const Field& root, NetworkSettings& network) {
   network.forward_accept = root["forwardAccept"].flag().value_or(false);
   network.ingress_policy = root["ingressPolicy"].choice(ingress_policy_names).value_or(IngressPolicy::open);
   network.admin_chain = read_admin_chain(root["iptablesAdminChainName"], network.forward_accept);
-  network.backend = read_backend(root["iptablesBackend"]);
+  network.backend = root["iptablesBackend"].choice(backend_choices).value_or(std::nullopt);
   network.util_chains = root["makeIPTablesUtilChains"].flag();
   network.mark_bits = read_mark_bits(root);
 }

@@ -33,16 +33,6 @@ Status append_pod_cidrs(std::string_view text, std::vector<Cidr>& cidrs) {
   return fail(Errc::config, "{}: give at most one range of each family", listed(cidrs));
 }
 
-Flag backend_flag(SetupOptions& options) {
-  using firewall::BackendKind;
-  static constexpr auto names = spellings<std::optional<BackendKind>>(
-      {{std::nullopt, "auto"},
-       {BackendKind::nft, firewall::backend_names.name(BackendKind::nft)},
-       {BackendKind::legacy, firewall::backend_names.name(BackendKind::legacy)}});
-  return choice_flag("--iptables-backend", "BACKEND",
-                     "Where the rules go. By default, where the node has its own.", options.backend, names);
-}
-
 }  // namespace
 
 std::vector<Command> all_commands() {
@@ -106,7 +96,9 @@ std::vector<Flag> setup_value_flags(SetupOptions& options) {
                  fmt::format("The mark bit of packets to masquerade, as in kube-proxy. Default: {}.",
                              MarkBits{}.masquerade),
                  options.masquerade_bit, parse_mark_bit),
-      backend_flag(options),
+      choice_flag("--iptables-backend", "BACKEND",
+                  "Where the rules go. By default, where the node has its own.", options.backend,
+                  backend_choices),
   };
 }
 

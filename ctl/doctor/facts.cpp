@@ -12,17 +12,12 @@ namespace {
 
 using namespace firewall;
 
-bool refuses_everything(const Rule& rule) {
-  const Opaque* other = rule.target_as<Opaque>();
-  return rule.matches().empty() &&
-         (rule.target_as<Drop>() != nullptr || (other != nullptr && other->name == "REJECT"));
-}
-
 // A rule that replaces the whole mark lays claim only to the bits that it sets.
 template <typename Change, typename Test>
 std::uint32_t bits_used(const Rule& rule) {
   std::uint32_t bits = 0;
-  if (const auto* change = rule.target_as<Change>()) bits = change->value | (change->mask == UINT32_MAX ? 0 : change->mask);
+  if (const auto* change = rule.target_as<Change>())
+    bits = change->value | (change->mask == UINT32_MAX ? 0 : change->mask);
   if (const auto* test = rule.match<Test>()) bits |= test->value;
   return bits;
 }
@@ -94,14 +89,15 @@ std::set<Path> find_missing_plugins(const ConfFolder& folder, const Path& bin_fo
 
 void ForeignRules::note(const ChainId& chain, const Rule& rule) {
   if (is_own(chain) || Owner::of(rule)) return;
-  const std::uint32_t bits = bits_used<MarkPacket, PacketMark>(rule) | bits_used<MarkConnection, ConnectionMark>(rule);
+  const std::uint32_t bits =
+      bits_used<MarkPacket, PacketMark>(rule) | bits_used<MarkConnection, ConnectionMark>(rule);
   if (bits != 0) mark_uses.push_back({chain, rule.str(), bits});
   if (chain.name.starts_with("KUBE-MARK-")) return;  // whose first rule does not tell who wrote it
 
   ++count;
   if (!example) example = chain;
   has_kube_proxy = has_kube_proxy || chain.name == "KUBE-SERVICES";
-  if (chain.table == Table::filter && chain.name == "FORWARD" && refuses_everything(rule)) {
+  if (chain.table == Table::filter && chain.name == "FORWARD" && rule.refuses_everything()) {
     forward_blocks[family_of(chain.domain)] = "has a rule that refuses everything";
   }
 }

@@ -151,6 +151,10 @@ class Rule {
     return std::get_if<T>(&target_);
   }
 
+  [[nodiscard]] bool refuses_everything() const {
+    return matches_.empty() && (target_as<Drop>() != nullptr || target_ == Target{Opaque{"REJECT"}});
+  }
+
   // In the words of iptables-save, without the chain.
   [[nodiscard]] std::string str() const;
   bool operator==(const Rule&) const = default;

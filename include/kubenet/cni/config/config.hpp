@@ -15,6 +15,9 @@ inline constexpr auto hairpin_modes =
                             {HairpinMode::veth, "true"},
                             {HairpinMode::none, "false"}});
 
+inline constexpr auto backend_choices = spellings<std::optional<firewall::BackendKind>>(
+    {{std::nullopt, "auto"}, {firewall::BackendKind::legacy, "legacy"}, {firewall::BackendKind::nft, "nft"}});
+
 inline constexpr std::uint32_t least_mtu = 68;
 inline constexpr std::uint32_t least_ipv6_mtu = 1280;
 inline constexpr std::uint32_t greatest_mtu = 65535;
