@@ -7,7 +7,7 @@ kubenet_test(ctl_tests LABEL ctl LIBRARIES kubenet_ctl PROGRAMS kubenetctl
 
 # Sanitized programs are never shipped.
 if(NOT KUBENET_SANITIZERS)
-  kubenet_test(packaging_tests LABEL packaging PROGRAMS kubenetctl
+  kubenet_test(packaging_tests LABEL ctl PROGRAMS kubenetctl
     SOURCES packaging_test.cpp)
   add_dependencies(packaging_tests generate_man generate_bash generate_zsh)
   target_compile_definitions(packaging_tests PRIVATE KUBENET_IS_RELEASE=$<CONFIG:Release>)

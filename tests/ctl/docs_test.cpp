@@ -109,7 +109,6 @@ class ManualCommands : public LabTest {
   static std::string services() { return file_text(fixture("services.yaml")); }
 
   void run_on_a_working_node(const Arguments& arguments) const {
-    node.sh("rm -rf /etc/cni/net.d");
     std::ignore = node.ctl({"install", "--pod-cidr", pod_range.v4}).output();
     std::ignore = node.ctl({"sync", "--services", "-"}, services()).output();
     const Outcome said = node.ctl(arguments, services());
@@ -129,6 +128,7 @@ TEST_F(ManualCommands, Run) {
   EXPECT_GT(found.size(), 20U);
   for (const std::string& words : std::set<std::string>{found.begin(), found.end()}) {
     SCOPED_TRACE("kubenetctl " + words);
+    std::filesystem::remove_all(installed_conflist.parent_path());
     const Arguments arguments = prepared(words);
     if (arguments.at(0) == "agent") {  // the agent's own tests run it, against an API server
       EXPECT_EQ(error_of(parse_command_line(ctl::all_commands(), arguments)), "(no error)");
