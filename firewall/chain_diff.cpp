@@ -80,7 +80,8 @@ class HookDiff {
 
   ChainEdit finish(bool only_these) && {
     for (std::size_t i = 0; i < actual_.size(); ++i) {
-      const bool is_stray = only_these && Owner::of(actual_[i].rule) && !kept_.contains(i);
+      const bool is_stray =
+          only_these && (is_own(edit_.chain) || Owner::of(actual_[i].rule)) && !kept_.contains(i);
       if (is_stray || erased_.contains(i)) edit_.erase.push_back(actual_[i]);
     }
     return std::move(edit_);

@@ -17,7 +17,8 @@ class Planner {
     TRY(find_foreign_jumps());
     spare_what_others_need();
     edit_chains();
-    edit_hooks();
+    edit_hooks(false);
+    edit_hooks(true);
     TRY(create_jump_targets());
     return finish();
   }
@@ -29,6 +30,7 @@ class Planner {
     std::span<const Rule> wanted;
     std::size_t jumps = 0;          // from the chains that were read
     std::size_t foreign_jumps = 0;  // from elsewhere; known only where nothing is wanted
+    bool holds_hooks = false;       // and nothing else of kubenet's
     bool spared = false;
     ChainEdit edit;
 
@@ -45,6 +47,7 @@ class Planner {
     if (const auto known = chains_.find(chain); known != chains_.end()) return &known->second;
     const std::vector<StoredRule>* actual = TRY(tables_->rules(chain));
     ChainState& state = chains_[chain] = {.exists = actual != nullptr, .edit = {chain}};
+    state.holds_hooks = contains(goal_->hooks, chain, &Hook::from);
     if (actual != nullptr) state.actual = *actual;
     if (const auto wanted = rules_->chains.find(chain); wanted != rules_->chains.end())
       state.wanted = wanted->second;
@@ -84,10 +87,14 @@ class Planner {
   }
 
   Status read_hooked_chains() {
+    std::set<ChainId> in_play;
+    for (const auto& [chain, state] : chains_) {
+      if (state.exists || !state.wanted.empty()) in_play.insert(chain);
+    }
     for (const Hook& hook : goal_->hooks) {
-      const auto target = chains_.find(hook.from.sibling(hook.to));
-      if (target == chains_.end() || (!target->second.exists && target->second.wanted.empty())) continue;
+      if (hook.from.domain != domain_ || !in_play.contains(hook.from.sibling(hook.to))) continue;
       TRY(read(hook.from));
+      in_play.insert(hook.from);
     }
     return {};
   }
@@ -122,8 +129,8 @@ class Planner {
         ChainState* target = target_of(chain, stored.rule);
         if (target == nullptr) continue;
         const auto owner = Owner::of(stored.rule);
-        const bool stays = owner ? !chain.is_built_in() && !is_replaced(owner)
-                                 : !is_own(chain) && !is_own(target->edit.chain);
+        const bool stays =
+            owner ? !state.holds_hooks && !is_replaced(owner) : !is_own(chain) && !is_own(target->edit.chain);
         if (stays) spare(*target);
       }
     }
@@ -140,16 +147,17 @@ class Planner {
     for (auto& entry : chains_) {
       const ChainId& chain = entry.first;
       ChainState& state = entry.second;
-      if (chain.is_built_in()) continue;
+      if (state.holds_hooks) continue;
       state.edit = diff_chain(chain, state.actual, state.wanted, [&](const std::optional<Owner>& owner) {
         return owner ? !state.spared && is_replaced(owner) : is_own(chain);
       });
     }
   }
 
-  void edit_hooks() {
+  // In kubenet's own chains first, since a hook from a built-in chain depends on what they will hold.
+  void edit_hooks(bool built_in) {
     for (auto& [chain, state] : chains_) {
-      if (!chain.is_built_in()) continue;
+      if (!state.holds_hooks || chain.is_built_in() != built_in) continue;
       std::vector<HookGoal> goals;
       for (const Hook& hook : goal_->hooks) {
         if (hook.from != chain) continue;

@@ -96,9 +96,7 @@ Result<std::vector<PortClaim>> host_ports(Firewall& firewall, Family family) {
     const auto* jump = entry.rule.target_as<Jump>();
     if (jump == nullptr) continue;
     for (const StoredRule& stored : TRY(firewall.rules(dispatch.sibling(jump->chain)))) {
-      const auto mapping = stored.rule.target_as<Dnat>() != nullptr
-                               ? features::host_port_in(stored.rule, family)
-                               : std::nullopt;
+      const auto mapping = features::host_port_in(stored.rule, family);
       if (mapping) claims.push_back({*mapping, container_in(entry.rule.comment())});
     }
   }

@@ -74,7 +74,7 @@ bool kernel_has_ipv6() {
 }
 
 Status set_ipv6_if_present(const LinkName& link, std::string_view setting, std::string_view value) {
-  return ignoring(netlink::write_sysctl(ipv6_key(link, setting), value), ENOENT);
+  return ignoring(netlink::write_sysctl(ipv6_key(link, setting), value), ENOENT, EROFS);
 }
 
 Status check_ipv6_is_enabled(const Network& network) {

@@ -13,7 +13,11 @@ namespace {
 constexpr std::string_view pod_prefix = "KUBENET-POD-";
 constexpr std::string_view gate_prefix = "KUBENET-G-";
 
-std::vector<Hook> hooks_of(Family family) {
+constexpr std::array<std::string_view, 8> port_groups{"KUBENET-PORTS-0", "KUBENET-PORTS-1", "KUBENET-PORTS-2",
+                                                      "KUBENET-PORTS-3", "KUBENET-PORTS-4", "KUBENET-PORTS-5",
+                                                      "KUBENET-PORTS-6", "KUBENET-PORTS-7"};
+
+std::vector<Hook> built_in_hooks(Family family) {
   const auto at = [&](Table table, std::string_view name) { return id(family, table, name); };
   const Match is_new = ConnectionState{State::established | State::related, Sense::is_not};
   const std::vector<Match> to_node{Destination{Cidr::loopback(family), Sense::is_not}, LocalDestination{}};
@@ -38,6 +42,11 @@ std::vector<Hook> hooks_of(Family family) {
 }
 
 }  // namespace
+
+std::string_view host_ports_like(Port port) {
+  // Ports come in runs, but also in tens and hundreds, which a remainder alone would deal to the same few.
+  return port_groups.at(port.number % 251 % port_groups.size());
+}
 
 std::string masquerade_of(const NetworkName& network) {
   return "KUBENET-MASQ-" + digest({network.str()}, 12);
@@ -71,8 +80,8 @@ ChainId bridge_id(std::string_view name) {
 std::vector<ChainId> shared_by_pods() {
   std::vector<ChainId> all{bridge_id(spoof_check), bridge_id(duplicates)};
   for (const Family family : both_families) {
-    append(all, {id(family, Table::nat, host_ports), id(family, Table::nat, masquerade),
-                 id(family, Table::filter, forward)});
+    append(all, {id(family, Table::nat, masquerade), id(family, Table::filter, forward)});
+    for (const std::string_view group : port_groups) all.push_back(id(family, Table::nat, group));
   }
   return all;
 }
@@ -96,7 +105,12 @@ std::span<const Hook> hooks() {
   static const std::vector<Hook> all = [] {
     std::vector<Hook> list{{bridge_id("PREROUTING"), {}, spoof_check, Placement::first},
                            {bridge_id("INPUT"), {}, duplicates, Placement::first}};
-    for (const Family family : both_families) append(list, hooks_of(family));
+    for (const Family family : both_families) {
+      for (const std::string_view group : port_groups) {
+        list.push_back({id(family, Table::nat, host_ports), {}, group, Placement::last});
+      }
+      append(list, built_in_hooks(family));
+    }
     return list;
   }();
   return all;

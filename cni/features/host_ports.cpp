@@ -21,6 +21,8 @@ std::vector<Cidr> masqueraded_clients(Snat snat, const Cidr& pod) {
 
 }  // namespace
 
+// The pod's own chain only marks. If it held the DNAT rules too, the kernel would check all of them once for
+// each jump to it, at every later commit in the table.
 void host_ports(Ruleset& rules, const Attachment& pod, Family family) {
   const PodAddress* address = pod.primary_address(family);
   const auto serves = [&](const HostPort& mapping) { return mapping.serves(family); };
@@ -31,14 +33,15 @@ void host_ports(Ruleset& rules, const Attachment& pod, Family family) {
   for (const Cidr& clients : masqueraded_clients(pod.port.snat, address->cidr)) {
     own.add({Source{clients}}, Jump{chains::mark_masquerade});
   }
-  Chain all{chains::id(family, Table::nat, chains::host_ports), owners::pod(id)};
   for (const HostPort& mapping : pod.port.host_ports) {
     if (!serves(mapping)) continue;
-    all.add(addressed_to(mapping), own.jump(), pod.display_name());
-    own.add(addressed_to(mapping), Dnat{address->cidr.address(), mapping.container_port});
+    Chain group{chains::id(family, Table::nat, chains::host_ports_like(mapping.port)), owners::pod(id)};
+    if (pod.port.snat != Snat::none) group.add(addressed_to(mapping), own.jump());
+    group.add(addressed_to(mapping), Dnat{address->cidr.address(), mapping.container_port},
+              pod.display_name());
+    rules.add(std::move(group));
   }
   rules.add(std::move(own));
-  rules.add(std::move(all));
 }
 
 // Host ports on 127.0.0.1 need route_localnet, which would let pods reach the node's loopback, or pose as it.
@@ -56,11 +59,11 @@ void shield_loopback(Ruleset& rules, const Network& network, std::span<const Lin
 
 std::optional<HostPort> host_port_in(const Rule& rule, Family family) {
   const auto* ports = rule.match<DestinationPorts>();
-  if (ports == nullptr) return std::nullopt;
-  const auto* destination = rule.match<Destination>();
   const auto* dnat = rule.target_as<Dnat>();
+  if (ports == nullptr || dnat == nullptr) return std::nullopt;
+  const auto* destination = rule.match<Destination>();
   return HostPort{{ports->value.protocol, ports->value.first},
-                  dnat != nullptr ? dnat->port : std::uint16_t{},
+                  dnat->port,
                   destination != nullptr ? destination->value.address() : IpAddress{family}};
 }
 

@@ -242,7 +242,8 @@ Status Admission::revert_network() {
   // With a bridge that was there before, it may only be the record that was lost, and not the pods.
   if (!before_->network) return before_->had_bridge ? Status{} : retire_network(*node_, stored_);
 
-  TRY(close_loopback(node_->socket(), stored_));
+  // route_localnet may be on by now, so its shield stays.
+  before_->network->loopback_links = stored_.loopback_links;
   records.put(*before_->network);
   if (before_->gates) records.gates[stored_.name()] = *before_->gates;
   TRY(Applied::withdraw(node_->paths().runtime));

@@ -37,10 +37,9 @@ std::string owner_name(const Attachment& owner) {
 }
 
 Status check_own_rules(Node& node, firewall::Firewall& firewall, const Attachment& pod,
-                       const PortIndex& wanted, Family family) {
-  for (const firewall::StoredRule& stored :
-       TRY(firewall.rules(chains::id(family, firewall::Table::nat, chains::host_ports)))) {
-    const auto served = features::host_port_in(stored.rule, family);
+                       const PortIndex& wanted, const firewall::ChainId& group) {
+  for (const firewall::StoredRule& stored : TRY(firewall.rules(group))) {
+    const auto served = features::host_port_in(stored.rule, firewall::family_of(group.domain));
     const HostPort* mapping = served ? wanted.in_conflict_with(*served) : nullptr;
     const auto owner = mapping != nullptr ? firewall::Owner::of(stored.rule) : std::nullopt;
     const auto id = owner ? owners::pod_of(*owner) : std::nullopt;
@@ -72,10 +71,14 @@ Status check_host_ports_are_free(Node& node, firewall::Firewall& firewall, const
                                  std::span<const Attachment> recorded) {
   if (pod.port.host_ports.empty()) return {};
   const PortIndex wanted{pod.port.host_ports};
+  std::set<std::string_view> groups;
+  for (const HostPort& mapping : pod.port.host_ports) groups.insert(chains::host_ports_like(mapping.port));
   for (const Family family : both_families) {
     if (pod.primary_address(family) == nullptr) continue;
     TRY(check_records(pod, recorded, wanted, family));
-    TRY(check_own_rules(node, firewall, pod, wanted, family));
+    for (const std::string_view group : groups) {
+      TRY(check_own_rules(node, firewall, pod, wanted, chains::id(family, firewall::Table::nat, group)));
+    }
     for (const auto& [served, container] : TRY(reference::host_ports(firewall, family))) {
       const HostPort* mapping =
           container != pod.key.container.str() ? wanted.in_conflict_with(served) : nullptr;

@@ -61,7 +61,6 @@ Result<std::vector<HostPort>> close_firewall(Node& node, const Remains& remains)
   std::vector<HostPort> ports = remains.record ? remains.record->port.host_ports : std::vector<HostPort>{};
   for (const firewall::ChainEdit& edit : TRY(remove_rules(node, remains))) {
     for (const firewall::StoredRule& stored : edit.erase) {
-      if (stored.rule.target_as<firewall::Dnat>() == nullptr) continue;
       if (const auto mapping = features::host_port_in(stored.rule, firewall::family_of(edit.chain.domain)))
         ports.push_back(*mapping);
     }

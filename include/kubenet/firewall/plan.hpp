@@ -27,7 +27,7 @@ class ChainCache {
 struct Goal {
   Ruleset rules;
 
-  // In the order in which their jumps stand in a built-in chain.
+  // In the order in which their jumps stand in a chain; those from kubenet's chains before those to them.
   std::span<const Hook> hooks;
 
   // The owners for whom `rules` is the whole truth. Others' rules stay, with all that they jump to.

@@ -77,7 +77,8 @@ enum class Placement {
   last,        // after them, but ahead of a final catch-all
 };
 
-// A jump from a built-in chain, which exists while its target has rules.
+// A jump that exists while its target has rules: from a built-in chain, or from one that only leads to
+// others.
 struct Hook {
   ChainId from;
   std::vector<Match> matches;

@@ -9,7 +9,7 @@ namespace kubenet {
 std::string ipv6_key(const LinkName& link, std::string_view setting);
 bool kernel_has_ipv6();
 
-// For settings that mean nothing on a kernel or a link without IPv6.
+// For settings that can be done without, where there is no IPv6 or /proc/sys is read-only.
 Status set_ipv6_if_present(const LinkName& link, std::string_view setting, std::string_view value);
 
 // An error that names the cause, if the network's IPv6 addresses could not be used on this node.

@@ -23,6 +23,9 @@ inline constexpr std::string_view duplicates = "KUBENET-DUPLICATES";
 inline constexpr std::string_view kube_mark_drop = "KUBE-MARK-DROP";
 inline constexpr std::string_view kube_mark_masq = "KUBE-MARK-MASQ";
 
+// Host ports are dealt out over a few chains, so that a call reads only those with ports like its own.
+std::string_view host_ports_like(Port port);
+
 std::string masquerade_of(const NetworkName& network);
 std::string inbound_of(const NetworkName& network);
 std::string ports_of(const AttachmentId& pod);

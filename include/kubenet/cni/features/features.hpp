@@ -35,7 +35,7 @@ void consult_admin_chain(Ruleset& rules, const Network& network, Family family);
 void host_ports(Ruleset& rules, const Attachment& pod, Family family);
 void shield_loopback(Ruleset& rules, const Network& network, std::span<const LinkName> links);
 
-// The host port that a rule of kubenet or of the portmap plugin serves, as far as the rule tells.
+// The host port that a DNAT rule of kubenet or of the portmap plugin serves.
 std::optional<HostPort> host_port_in(const firewall::Rule& rule, Family family);
 
 void masquerade_marked(Ruleset& rules, Family family, MarkBits bits);
