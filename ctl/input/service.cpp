@@ -147,7 +147,13 @@ Result<ServiceListReading> read_whole_list(std::string_view text) {
   const Json json = TRY(parse_yaml(text));
   Diagnostics diagnostics;
   ServiceListReading list;
-  for (const Field& item : TRY(services_in(json, looks_like_json(text), diagnostics))) {
+  const std::vector<Field> services = TRY(services_in(json, looks_like_json(text), diagnostics));
+  if (services.empty()) {
+    list.problems.emplace_back(
+        "the list is empty, which removes every Service gate; kubectl prints such a list also when it is "
+        "refused");
+  }
+  for (const Field& item : services) {
     ServiceReading service = read_service(*item.json());
     if (service.gate) list.gates.push_back(std::move(*service.gate));
     append(list.problems, std::move(service.problems));

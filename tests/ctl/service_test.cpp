@@ -61,7 +61,9 @@ TEST(ServiceList, ReportsABadServiceAndKeepsTheOthers) {
 TEST(ServiceList, MayBeEmpty) {
   for (const char* text : {R"({"kind": "List", "items": []})", R"({"kind": "ServiceList", "items": null})",
                            "items: []\nkind: List\n"}) {
-    EXPECT_THAT(must(read_service_list(text)).gates, IsEmpty()) << text;
+    const auto [gates, problems] = must(read_service_list(text));
+    EXPECT_THAT(gates, IsEmpty()) << text;
+    EXPECT_THAT(problems, ElementsAre(HasSubstr("removes every Service gate"))) << text;
   }
 }
 
