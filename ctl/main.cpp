@@ -18,15 +18,17 @@ Result<Exit> run(std::vector<std::string> arguments) {
   return answer.exit;
 }
 
+Exit run_and_report(std::vector<std::string> arguments) {
+  const auto exit = run(std::move(arguments));
+  if (exit) return *exit;
+  const bool needs_root = failed_with(exit, EPERM, EACCES) && geteuid() != 0;
+  complain(exit.error().message + (needs_root ? "; run this as root" : ""));
+  return Exit::no;
+}
+
 }  // namespace
 }  // namespace kubenet::ctl
 
 int main(int argc, char** argv) {
-  using namespace kubenet;
-  const auto exit = ctl::run({argv + 1, argv + argc});
-  if (!exit) {
-    const bool needs_root = failed_with(exit, EPERM, EACCES) && geteuid() != 0;
-    ctl::complain(exit.error().message + (needs_root ? "; run this as root" : ""));
-  }
-  return static_cast<int>(exit.value_or(ctl::Exit::no));
+  return static_cast<int>(kubenet::ctl::run_and_report({argv + 1, argv + argc}));
 }

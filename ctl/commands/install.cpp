@@ -95,7 +95,7 @@ void warn_of_surroundings(const SetupOptions& options, const Conflist& conflist)
   }
 }
 
-Result<std::string> publish_and_list(std::vector<Publication> files, bool dry_run) {
+Result<std::string> publish_and_list(const std::vector<Publication>& files, bool dry_run) {
   std::vector<Path> changed;
   if (dry_run) {
     for (const Publication& file : outdated(files)) changed.push_back(file.path);
@@ -139,7 +139,7 @@ Result<Answer> install(const InstallOptions& options) {
     warn(manifest.warnings);
     files.push_back(manifest_file(options.manifest_folder, manifest));
   }
-  report += TRY(publish_and_list(std::move(files), options.dry_run));
+  report += TRY(publish_and_list(files, options.dry_run));
   warn_of_surroundings(options.setup, conflist);
   return Answer{std::move(report)};
 }

@@ -10,11 +10,9 @@
 namespace kubenet::ctl {
 namespace {
 
-using namespace firewall;
-
 // A rule that replaces the whole mark lays claim only to the bits that it sets.
 template <typename Change, typename Test>
-std::uint32_t bits_used(const Rule& rule) {
+std::uint32_t bits_used(const firewall::Rule& rule) {
   std::uint32_t bits = 0;
   if (const auto* change = rule.target_as<Change>())
     bits = change->value | (change->mask == UINT32_MAX ? 0 : change->mask);
@@ -22,10 +20,11 @@ std::uint32_t bits_used(const Rule& rule) {
   return bits;
 }
 
-Status learn_foreign_rules(Backend& backend, ForeignRules& foreign) {
-  TRY(backend.for_each_rule([&](const ChainId& chain, const Rule& rule) { foreign.note(chain, rule); }));
+Status learn_foreign_rules(firewall::Backend& backend, ForeignRules& foreign) {
+  TRY(backend.for_each_rule(
+      [&](const firewall::ChainId& chain, const firewall::Rule& rule) { foreign.note(chain, rule); }));
   for (const Family family : both_families) {
-    if (TRY(backend.drops_by_default({domain_of(family), Table::filter, "FORWARD"}))) {
+    if (TRY(backend.drops_by_default({firewall::domain_of(family), firewall::Table::filter, "FORWARD"}))) {
       foreign.forward_blocks[family] = "has the policy DROP";
     }
   }
@@ -87,17 +86,17 @@ std::set<Path> find_missing_plugins(const ConfFolder& folder, const Path& bin_fo
 
 }  // namespace
 
-void ForeignRules::note(const ChainId& chain, const Rule& rule) {
-  if (is_own(chain) || Owner::of(rule)) return;
-  const std::uint32_t bits =
-      bits_used<MarkPacket, PacketMark>(rule) | bits_used<MarkConnection, ConnectionMark>(rule);
+void ForeignRules::note(const firewall::ChainId& chain, const firewall::Rule& rule) {
+  if (is_own(chain) || firewall::Owner::of(rule)) return;
+  const std::uint32_t bits = bits_used<firewall::MarkPacket, firewall::PacketMark>(rule) |
+                             bits_used<firewall::MarkConnection, firewall::ConnectionMark>(rule);
   if (bits != 0) mark_uses.push_back({chain, rule.str(), bits});
   if (chain.name.starts_with("KUBE-MARK-")) return;  // whose first rule does not tell who wrote it
 
   ++count;
   if (!example) example = chain;
   has_kube_proxy = has_kube_proxy || chain.name == "KUBE-SERVICES";
-  if (chain.table == Table::filter && chain.name == "FORWARD" && rule.refuses_everything()) {
+  if (chain.table == firewall::Table::filter && chain.name == "FORWARD" && rule.refuses_everything()) {
     forward_blocks[family_of(chain.domain)] = "has a rule that refuses everything";
   }
 }
@@ -114,8 +113,8 @@ Result<Facts> gather_facts(Node& node, const Path& conf_folder, const Path& bin_
   attempt(learn_drift(node, facts));
   attempt(learn_leftovers(node, facts));
   attempt(learn_links(node.socket(), facts));
-  attempt(learn_foreign_rules(*nft_backend(), facts.foreign[BackendKind::nft]));
-  attempt(learn_foreign_rules(*legacy_backend(), facts.foreign[BackendKind::legacy]));
+  attempt(learn_foreign_rules(*firewall::nft_backend(), facts.foreign[firewall::BackendKind::nft]));
+  attempt(learn_foreign_rules(*firewall::legacy_backend(), facts.foreign[firewall::BackendKind::legacy]));
   return facts;
 }
 

@@ -41,6 +41,7 @@ Status read_entries(std::string_view text, ConfFile& file) {
   if (file.may_be_ours) (void)root["cniVersion"].choice(spec_versions);
   TRY(diagnostics.status);
   std::vector<Config> configs;
+  configs.reserve(requests.size());
   for (const Json& request : requests) configs.push_back(TRY(parse_config(request, file.warnings)));
   file.configs = std::move(configs);
   return {};

@@ -30,7 +30,7 @@ const Absorbable* absorbable(std::string_view type) {
 
 // Go programs write out the keys that they do not set.
 bool is_unset(const Json& value) {
-  return value.empty() || value == "";
+  return value.empty() || (value.is_string() && value.get_ref<const std::string&>().empty());
 }
 
 // What kubenet cannot do of this entry; empty if it can do all.
@@ -119,6 +119,7 @@ Result<std::vector<ConvertedEntry>> convert_reference_config(Json& config) {
   TRY(diagnostics.status);
   if (!ours) {
     std::vector<std::string> types;
+    types.reserve(outcomes.size());
     for (const ConvertedEntry& entry : outcomes) types.push_back(cite(entry.type));
     return fail(Errc::config, "it has no entry of type \"bridge\" for kubenet to replace, only [{}]",
                 fmt::join(types, ", "));

@@ -34,6 +34,7 @@ Result<std::vector<Lock>> lock_folders(std::span<const Publication> files) {
     folders.insert(std::filesystem::canonical(folder, error));
   }
   std::vector<Lock> locks;
+  locks.reserve(folders.size());
   for (const Path& folder : folders) locks.push_back(TRY(Lock::on_folder(folder)));
   return locks;
 }

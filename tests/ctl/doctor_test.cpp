@@ -16,7 +16,7 @@ class Doctor : public InstalledNode {
     for (const Json& finding : report["findings"]) {
       const std::string check = finding["check"];
       found.push_back(finding["severity"].get<std::string>() + " " + check);
-      EXPECT_TRUE(finding["severity"] == "note" || finding["remedy"] != "") << finding;
+      EXPECT_TRUE(finding["severity"] == "note" || !finding["remedy"].get<std::string>().empty()) << finding;
       EXPECT_THAT(manual, HasSubstr("`" + check + "`"));
     }
     EXPECT_EQ(said.status, !found.empty() && found[0].starts_with("fault") ? 1 : 0) << said;

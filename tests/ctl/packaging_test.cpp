@@ -5,8 +5,14 @@
 namespace kubenet::lab {
 namespace {
 
+void skip_unless_shippable() {
+  if (sanitized) skip("sanitized programs are never shipped");
+}
+
 class Packaging : public LabTest {
  protected:
+  Packaging() { skip_unless_shippable(); }
+
   // The lines that the script prints: the files that it made.
   [[nodiscard]] Arguments package(const std::string& revision = "1") const {
     for (const char* program : {"dpkg-shlibdeps", "dpkg-deb", "jq"}) require_program(program);
@@ -120,6 +126,7 @@ TEST_F(Packaging, ImageHoldsAllThatTheAgentNeeds) {
 }
 
 TEST(Hardening, CoversBothPrograms) {
+  skip_unless_shippable();
   for (const char* program : {"kubenet", "kubenetctl"}) {
     const std::string elf =
         run({{require_program("readelf"), "-Wld", "--dyn-syms", bin_folder() / program}}).output();
@@ -154,6 +161,7 @@ using BareRoot = BackendTest;
 ON_BOTH_BACKENDS(BareRoot);
 
 TEST_P(BareRoot, RunsThePluginWithNothingButTheCLibrary) {
+  skip_unless_shippable();
   node.sh(fmt::format(R"(
       mkdir -p root/proc root/run/netns; mount --rbind /proc root/proc; mount --rbind /run/netns root/run/netns
       cp '{}/kubenet' root
