@@ -15,7 +15,7 @@ bool is_plain_word(std::string_view text) {
 }
 
 LinkName read_bridge(const Field& field) {
-  const LinkName bridge = field.as<LinkName>().value_or(LinkName::trusted("cni0"));
+  LinkName bridge = field.as<LinkName>().value_or(LinkName::trusted("cni0"));
   // iptables-save would print others in a form that iptables-restore reads differently.
   if (!is_plain_word(bridge.str())) field.reject("may hold only letters, digits, '_', '-' and '.'");
   return bridge;
@@ -38,7 +38,7 @@ std::string read_admin_chain(const Field& field, bool forward_accept) {
   constexpr std::array<std::string_view, 13> reserved{
       "ACCEPT",   "DROP",       "RETURN", "QUEUE",   "REJECT", "LOG",        "MARK",
       "CONNMARK", "PREROUTING", "INPUT",  "FORWARD", "OUTPUT", "POSTROUTING"};
-  const std::string name = field.text().value_or("");
+  std::string name = field.text().value_or("");
   if (name.empty()) return forward_accept ? "CNI-ADMIN" : "";
   if (name.size() > longest || !is_plain_word(name) || contains(reserved, name) ||
       name.starts_with("KUBENET-")) {

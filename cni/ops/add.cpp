@@ -195,7 +195,7 @@ class Addition {
                        {id_.veth().str(), pod_.node_mac.str(), pod_.mtu},
                        {pod_.key.ifname.str(), pod_.pod_mac.str(), pod_.mtu, call_.environment.netns}},
         .routes = std::move(given.routes),
-        .dns = config_.pod.dns.empty() ? std::move(given.dns) : config_.pod.dns};
+        .dns = config_.pod.dns.empty() ? given.dns : config_.pod.dns};
     for (const PodAddress& address : pod_.addresses)
       own.addresses.push_back({address, own.interfaces.size() - 1});
     if (pod_.port.vlans.native && pod_.node_is_gateway && !pod_.addresses.empty()) {

@@ -139,7 +139,8 @@ class Encoder {
     nftnl_expr* expression = add(kind);
     nftnl_expr_set_str(expression, NFTNL_EXPR_MT_NAME, extension.name.c_str());
     nftnl_expr_set_u32(expression, NFTNL_EXPR_MT_REV, extension.revision);
-    void* info = std::malloc(extension.data.size());  // libnftnl takes it over, and calls free()
+    // NOLINTNEXTLINE(cppcoreguidelines-no-malloc): libnftnl takes it over, and calls free()
+    void* info = std::malloc(extension.data.size());
     if (info == nullptr) throw std::bad_alloc();
     std::memcpy(info, extension.data.data(), extension.data.size());
     set_bytes(expression, NFTNL_EXPR_MT_INFO, bytes_at(info, extension.data.size()));

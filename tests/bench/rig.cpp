@@ -103,10 +103,11 @@ void Rig::add_with_reference(Pod& pod, const Json& request) const {
 }
 
 void Rig::del_with_reference(const Pod& pod, const Json& request) const {
-  const Arguments chain = reference_chain(request);
-  for (auto plugin = chain.rbegin(); plugin != chain.rend(); ++plugin) {
-    cni(reference_folder() / *plugin, "DEL", pod,
-        patched(request, {{"type", *plugin}, {"prevResult", pod.result}}).dump());
+  Arguments chain = reference_chain(request);
+  std::ranges::reverse(chain);
+  for (const std::string& plugin : chain) {
+    cni(reference_folder() / plugin, "DEL", pod,
+        patched(request, {{"type", plugin}, {"prevResult", pod.result}}).dump());
   }
 }
 

@@ -8,7 +8,7 @@ namespace {
 
 class Files : public testing::Test {
  protected:
-  ~Files() override { std::filesystem::remove_all(folder); }
+  void TearDown() override { std::filesystem::remove_all(folder); }
 
   const Path folder = Path{testing::TempDir()} / fmt::format("kubenet-files-{}", getpid());
 };

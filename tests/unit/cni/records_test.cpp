@@ -11,7 +11,7 @@ namespace {
 template <typename Record>
 Record opened_whole(std::string_view name) {
   const std::string text = lab::file_text(lab::source_folder() / "tests/formats/1" / name);
-  const auto record = must(decode_record<Record>(text));
+  auto record = must(decode_record<Record>(text));
   EXPECT_EQ(Json::parse(encode_record(record)), Json::parse(text)) << name;
   return record;
 }
