@@ -21,7 +21,7 @@ TEST_P(Operator, StatusListsWhatTheNodeHolds) {
   const Json status = Json::parse(node.ctl({"status", "-o", "json"}).output());
   EXPECT_EQ(status["iptablesBackend"], backends.name(GetParam()));
   EXPECT_EQ(status["networks"][0]["ranges"][0]["free"], 252);
-  EXPECT_EQ(status["pods"][0]["name"], "shop/cart\x1b[2J");
+  EXPECT_EQ(status["pods"][0]["name"], "shop/cart\\x1b[2J");
   EXPECT_EQ(status["pods"][0]["hostPorts"][0]["hostPort"], 8080);
   EXPECT_EQ(status["gates"][0]["dropped"], 1);
 
