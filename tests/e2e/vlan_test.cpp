@@ -16,7 +16,7 @@ class Vlans : public LabTest {
   }
 
   [[nodiscard]] Json switched(const Json& changes) const {
-    return dual_stack(patched({{"isDefaultGateway", false}, {"ipMasq", false}}, changes));
+    return patched(dual_stack({{"isDefaultGateway", false}, {"ipMasq", false}}), changes);
   }
 
   // Such as "1 untagged", "10 native" and "20".
