@@ -176,9 +176,9 @@ TEST_F(FailingHost, MissingShapingModules) {
   node.add(network());
   const Footprint before = node.footprint();
   EXPECT_TRUE(
-      node.call("ADD", Pod{}, network({{"egressRate", 1'000'000}})).refused(code::config, {"ifb", "module"}));
-  EXPECT_TRUE(node.call("ADD", Pod{}, network({{"ingressRate", 1'000'000}}))
-                  .refused(code::config, {"tbf", "module"}));
+      node.call("ADD", Pod{}, network({{"egressRate", 1'000'000}})).refused(code::io, {"ifb", "module"}));
+  EXPECT_TRUE(
+      node.call("ADD", Pod{}, network({{"ingressRate", 1'000'000}})).refused(code::io, {"tbf", "module"}));
   EXPECT_TRUE(node.has_footprint(before));
 }
 

@@ -1,6 +1,7 @@
 // The portMappings capability.
 
 #include "e2e/common.hpp"
+#include "e2e/stepper.hpp"
 
 namespace kubenet::lab {
 namespace {
@@ -186,13 +187,32 @@ TEST_P(HostPorts, WithoutSnatServeTheOutsideAlone) {
   EXPECT_EQ(node.sysctl("ipv4/conf/cbr0/route_localnet"), "0");
 }
 
+std::vector<Json> many_mappings(int count) {
+  std::vector<Json> mappings;
+  mappings.reserve(count);
+  for (int port = 10000; port < 10000 + count; ++port)
+    mappings.push_back(mapping(port, port % 2 == 0 ? "tcp" : "udp"));
+  return mappings;
+}
+
+TEST_P(HostPorts, GoInAsOneBatch) {
+  add({mapping(9090)});
+  const auto steps_to_add = [&](int count) {
+    const Pod pod;
+    const Json config = dual_stack(host_ports(many_mappings(count)));
+    Stepper call{node.plugin("ADD", &pod, config.dump())};
+    int steps = 0;
+    while (call.run_to(steps + 1)) ++steps;
+    EXPECT_TRUE(call.finish().ok() && node.call("DEL", pod, config).ok());
+    return steps;
+  };
+  EXPECT_LE(steps_to_add(1000), steps_to_add(2) + 2);
+}
+
 TEST_P(HostPorts, ComeAndGoByTheThousand) {
   add({mapping(9090)});
   const Footprint before = node.footprint();
-  std::vector<Json> mappings;
-  for (int port = 10000; port < 11000; ++port)
-    mappings.push_back(mapping(port, port % 2 == 0 ? "tcp" : "udp"));
-  const Pod pod = add(mappings);
+  const Pod pod = add(many_mappings(1000));
   EXPECT_TRUE(arrives({outside, node.address(), pod, 10000}));
   EXPECT_TRUE(arrives({outside, node.address(Family::ipv6), pod, 10999, "", Protocol::udp}));
   EXPECT_TRUE(node.check(pod).accepted());
