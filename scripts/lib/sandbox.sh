@@ -30,11 +30,12 @@ empty_folder() { # FOLDER
 # Runs this script anew in network and mount namespaces of its own, as root of a user namespace if need be.
 # Returns in that second run, with /run and the CNI folders empty.
 enter_sandbox() { # ARGUMENT...
-  local folder namespaces=(--net --mount)
+  local folder isolate=(unshare --net --mount)
   if [ "${KUBENET_SANDBOX-}" != $$ ]; then
-    unshare "${namespaces[@]}" true 2> /dev/null || namespaces+=(--map-root-user)
-    unshare "${namespaces[@]}" true || die "this needs root, or user namespaces"
-    KUBENET_SANDBOX=$$ exec unshare "${namespaces[@]}" "$BASH" "$0" "$@"
+    # In two steps, or the network's files in /proc would belong to the host's root.
+    "${isolate[@]}" true 2> /dev/null || isolate=(unshare --map-root-user "${isolate[@]}")
+    "${isolate[@]}" true || die "this needs root, or user namespaces"
+    KUBENET_SANDBOX=$$ exec "${isolate[@]}" "$BASH" "$0" "$@"
   fi
   PATH=$PATH:/usr/sbin:/sbin
   for folder in /run /var/lib/cni /etc/cni /opt/cni; do empty_folder $folder; done
