@@ -61,6 +61,9 @@ TEST_P(Converging, KeepsTheCountersOfRulesThatStay) {
 COMMIT
 END
 )");
+  if (sh("ipt -v -S").find("-c 7 700") == std::string::npos) {
+    lab::skip(tool() + " cannot preset counters, as in iptables 1.8.9");
+  }
   converge(goal(ruleset({ports("a", {1, 2, 3})}), hooks));
   EXPECT_EQ(must(open().weight(chain(Table::filter, "KUBENET-A"))), 4U);
   EXPECT_THAT(sh("ipt -v -S"),
