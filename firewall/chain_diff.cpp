@@ -115,6 +115,7 @@ std::vector<std::optional<Owner>> owners_of(std::span<const StoredRule> rules) {
 ChainEdit diff_chain(const ChainId& chain, std::span<const StoredRule> actual, std::span<const Rule> wanted,
                      const std::function<bool(const std::optional<Owner>&)>& doomed) {
   ChainEdit edit{chain};
+  if (std::ranges::equal(actual, wanted, {}, &StoredRule::rule)) return edit;
   std::map<std::optional<Owner>, Block> blocks;
   const auto wanted_owners = attribute(wanted, std::identity{});
   for (std::size_t i = 0; i < wanted.size(); ++i) blocks[wanted_owners[i]].wanted.push_back(&wanted[i]);

@@ -6,6 +6,11 @@
 
 namespace kubenet::firewall {
 
+Owner::Owner(std::string_view name) {
+  word_.reserve(prefix.size() + name.size());
+  word_.append(prefix).append(name);
+}
+
 std::optional<Owner> Owner::of(const Rule& rule) {
   const std::string_view comment = rule.comment();
   if (!comment.starts_with(prefix)) return std::nullopt;

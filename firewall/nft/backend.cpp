@@ -176,6 +176,7 @@ class NftBackend final : public Backend {
     if (transaction.empty()) return {};
     if (!TRY(is_available())) return fail(Errc::io, "this kernel has no nftables; load the module nf_tables");
     Batch batch;
+    batch.reserve_for(transaction);
     batch.begin();
     put_edits(batch, transaction);
     if (TRY(empties_bridge_table(transaction))) batch.delete_table({Domain::bridge, Table::filter, ""});

@@ -113,6 +113,13 @@ void Batch::list_rules(const ChainId& chain) {
   put(NFT_MSG_GETRULE, chain.domain, NLM_F_DUMP, rule_object(chain));
 }
 
+void Batch::reserve_for(const Transaction& transaction) {
+  constexpr std::size_t ample_message = 512;
+  std::size_t messages = 0;
+  for (const ChainEdit& edit : transaction) messages += 1 + edit.insert.size() + edit.erase.size();
+  bytes_.reserve(messages * ample_message);
+}
+
 void Batch::begin() {
   Scratch scratch;
   keep(*nftnl_batch_begin(scratch.bytes.data(), 0));

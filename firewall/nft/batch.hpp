@@ -17,6 +17,9 @@ class Batch {
   void list_chains(Domain domain);
   void list_rules(const ChainId& chain);
 
+  // Growing by steps would need the memory twice over; room that stays unused costs nothing.
+  void reserve_for(const Transaction& transaction);
+
   // The kernel applies all that lies between these two, or nothing.
   void begin();
   void end();

@@ -19,7 +19,7 @@ inline bool is_own(const ChainId& chain) {
 class Owner {
  public:
   // `name` is one word.
-  explicit Owner(std::string_view name) : word_(fmt::format("{}{}", prefix, name)) {}
+  explicit Owner(std::string_view name);
 
   // Nothing for another program's rule.
   static std::optional<Owner> of(const Rule& rule);
