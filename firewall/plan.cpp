@@ -74,7 +74,7 @@ class Planner {
     for (std::vector<ChainId> queue = TRY(starting_points()); !queue.empty();) {
       const ChainId chain = std::move(queue.back());
       queue.pop_back();
-      if (chains_.contains(chain)) continue;
+      if (chains_.contains(chain) || goal_->is_settled(chain)) continue;
       const ChainState* state = TRY(read(chain));
       for (const StoredRule& stored : state->actual) {
         const auto* jump = stored.rule.target_as<Jump>();

@@ -82,18 +82,22 @@ std::vector<LinkName> bridges_in(const Records& records) {
   return names;
 }
 
-Result<firewall::Goal> goal_without_the_dead(Node& node, const Records& records) {
-  return node_goal(node, records,
-                   [&node](const AttachmentId& id) { return !node.is_alive(id).value_or(true); });
+Result<firewall::Goal> goal_without_the_dead(Node& node, const Records& records,
+                                             std::span<const ChainWeight> intact_gates = {}) {
+  return node_goal(
+      node, records, [&node](const AttachmentId& id) { return !node.is_alive(id).value_or(true); },
+      intact_gates);
 }
 
 }  // namespace
 
 Status reconcile(Node& node, firewall::Firewall& firewall, const Records& records, Repairs& repairs,
-                 Failures& lesser) {
+                 Failures& lesser, std::vector<ChainWeight> intact_gates) {
   if (repairs.applying()) TRY(Applied::withdraw(node.paths().runtime));
   Applied applied{.backend = firewall.kind()};
-  applied.chains = TRY(repair_rules(firewall, TRY(goal_without_the_dead(node, records)), repairs));
+  applied.chains =
+      TRY(repair_rules(firewall, TRY(goal_without_the_dead(node, records, intact_gates)), repairs));
+  append(applied.chains, std::move(intact_gates));
 
   for (const Network& network : records.networks)
     lesser.note(repair_node_sysctls(node.socket(), network, repairs));

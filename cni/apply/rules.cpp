@@ -29,14 +29,20 @@ void report_edits(const firewall::Transaction& edits, std::string_view where, Re
 
 }  // namespace
 
-Result<Goal> node_goal(Node& node, const Records& records, std::function<bool(const AttachmentId&)> is_dead) {
-  std::vector<IpAddress> addresses = TRY(node.addresses(records.networks));
+Result<Goal> node_goal(Node& node, const Records& records, std::function<bool(const AttachmentId&)> is_dead,
+                       std::span<const ChainWeight> intact_gates) {
+  NodeFacts facts{.has_ipv6 = kernel_has_ipv6()};
+  facts.addresses = TRY(node.addresses(records.networks));
+  for (const auto& [chain, weight] : intact_gates) {
+    if (chain.name == chains::gates) facts.gated.push_back(firewall::family_of(chain.domain));
+  }
   std::set<firewall::Owner> known = known_owners(records);
   for (const Attachment& pod : records.pods) {
     if (records.network(pod.key.network) != nullptr) known.insert(owners::pod(pod.key.id()));
   }
   Goal goal = empty_goal();
-  goal.rules = desired_rules(records, {std::move(addresses), kernel_has_ipv6()});
+  goal.rules = desired_rules(records, facts);
+  if (!intact_gates.empty()) goal.is_settled = chains::serves_gates;
   goal.replaces = [known = std::move(known), is_dead = std::move(is_dead)](const firewall::Owner& owner) {
     if (known.contains(owner)) return true;
     const auto pod = owners::pod_of(owner);
@@ -80,6 +86,12 @@ Result<bool> weights_hold(firewall::Firewall& firewall, const Applied& applied) 
       return false;
   }
   return true;
+}
+
+Result<std::vector<ChainWeight>> intact_gates(firewall::Firewall& firewall, Applied applied) {
+  std::erase_if(applied.chains, [](const ChainWeight& entry) { return !chains::serves_gates(entry.chain); });
+  if (!TRY(weights_hold(firewall, applied))) applied.chains.clear();
+  return std::move(applied.chains);
 }
 
 void account_for(const firewall::Transaction& edits, Applied& applied) {

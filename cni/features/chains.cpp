@@ -69,6 +69,10 @@ bool is_numerous(const ChainId& chain) {
   return chain.name.starts_with(pod_prefix) || chain.name.starts_with(gate_prefix);
 }
 
+bool serves_gates(const ChainId& chain) {
+  return chain.table == Table::mangle && !chain.is_built_in() && chain.name != loopback_shield;
+}
+
 ChainId id(Family family, Table table, std::string_view name) {
   return {domain_of(family), table, std::string{name}};
 }

@@ -82,7 +82,7 @@ void add_pod_rules(Ruleset& rules, const Attachment& pod, const Network& network
 // Returns the families that have a gate.
 std::vector<Family> add_gate_rules(Ruleset& rules, const Records& records, const NodeFacts& facts) {
   const std::vector<Gate> services = records.services ? records.services->effective() : std::vector<Gate>{};
-  std::vector<Family> gated;
+  std::vector<Family> gated = facts.gated;
   for (const Family family : both_families) {
     if (family == Family::ipv6 && !facts.has_ipv6) continue;
     bool any = features::gates(rules, owners::services(), services, family, facts.addresses);

@@ -63,7 +63,12 @@ class Admission::Attempt {
     sort_unique(network_.families);
     sort_unique(network_.loopback_links);
     network_changes_ = !contains(records_.networks, network_);
+
+    const Network* earlier = records_.network(network_.name());
+    const MarkBits earlier_bits = records_.mark_bits();
+    gates_change_ = network_.gates_digest != (earlier != nullptr ? earlier->gates_digest : "");
     records_.put(network_);
+    gates_change_ |= records_.mark_bits() != earlier_bits;
     return {};
   }
 
@@ -80,12 +85,18 @@ class Admission::Attempt {
       needs_survey_ = known->has_guests;
       return {};
     }
+    if (applied_ && !gates_change_) intact_gates_ = TRY(intact_gates(firewall, *applied_));
     applied_.reset();
     needs_survey_ = true;
-    stored_ = TRY(Records::load(node_.store()));
+    return load_records();
+  }
+
+  Status load_records() {
+    stored_ = TRY(intact_gates_.empty() ? Records::load(node_.store())
+                                        : Records::load_without_gates(node_.store()));
     records_ = stored_;
     records_.put(network_);
-    records_.gates[network_.name()] = config_.gates;
+    if (intact_gates_.empty()) records_.gates[network_.name()] = config_.gates;
     records_.pods = TRY(node_.live_pods());
     std::erase_if(records_.pods, [&](const Attachment& other) { return other.key == pod_.key; });
     return {};
@@ -184,7 +195,7 @@ class Admission::Attempt {
     records_.pods.push_back(pod_);
     Repairs repairs{Mode::apply};
     Failures lesser;
-    TRY(reconcile(node_, firewall, records_, repairs, lesser));
+    TRY(reconcile(node_, firewall, records_, repairs, lesser, std::move(intact_gates_)));
     if (!lesser.status()) log::warn("{}", lesser.status().error().message);
     for (const Difference& difference : repairs.take()) log::info("applied: {}", difference);
     bridge_ = TRY(find_bridge(node_.socket(), pod_.bridge));
@@ -209,7 +220,9 @@ class Admission::Attempt {
   Records records_;  // as they are to be; only the networks if it is
   Network network_;
   bool network_changes_ = false;
+  bool gates_change_ = false;
   std::optional<Applied> applied_;
+  std::vector<ChainWeight> intact_gates_;
   firewall::Ruleset rules_;
 
   std::optional<netlink::Link> bridge_;

@@ -18,15 +18,20 @@ const Network* latest_where(std::span<const Network> networks, const auto& has_o
 
 }  // namespace
 
-Result<Records> Records::load(const Store& store) {
+Result<Records> Records::load_without_gates(const Store& store) {
   Records records;
   records.networks = TRY(store.networks());
+  records.peers = TRY(store.peers());
+  return records;
+}
+
+Result<Records> Records::load(const Store& store) {
+  Records records = TRY(load_without_gates(store));
   for (const Network& network : records.networks) {
     auto gates = network.gates_digest.empty() ? std::vector<Gate>{} : TRY(store.gates(network.name()));
     if (gates) records.gates[network.name()] = std::move(*gates);
   }
   records.services = TRY(store.service_gates());
-  records.peers = TRY(store.peers());
   return records;
 }
 

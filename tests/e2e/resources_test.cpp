@@ -47,6 +47,31 @@ TEST_P(Resources, EveryCallStaysUnderTenMegabytes) {
   }
 }
 
+TEST_P(Resources, AnAddThatSetsUpANetworkLeavesIntactGatesUnread) {
+  Json service = Json::parse(R"({"metadata": {"name": "web"}, "spec": {"ports": [{"port": 80}]}})");
+  service["spec"]["loadBalancerSourceRanges"] = {Outside::customer_range.v4};
+  service["status"]["loadBalancer"]["ingress"].push_back({{"ip", balancer.v4}});
+  put_file("/etc/cni/net.d/other.conf",
+           network({{"name", "other"}, {"bridge", "other0"}, {"ipam", nullptr}}).dump());
+  const Json list{{"kind", "List"}, {"items", Json::array({service})}};
+  ASSERT_TRUE(node.ctl({"sync", "--services", "-"}, list.dump()).ok());
+
+  const CallOptions traced{while_traced,
+                           {require_program("strace"), "-o", scratch_folder / "trace", "--trace=openat"}};
+  const Pod pod = node.add(network(), traced);
+  node.forward(balancer.v4, {Protocol::tcp, 80}, pod);
+  const Flow denied{outside, balancer.v4, pod, 80, Outside::stranger.v4};
+  EXPECT_FALSE(node.succeeds("grep services.json trace"));
+  EXPECT_TRUE(blocked(denied));
+  EXPECT_TRUE(node.check(pod).accepted());
+
+  node.sh("iptables -t mangle -F $(iptables -t mangle -S | sed -n 's/^-N KUBENET-G-/KUBENET-G-/p')");
+  ASSERT_TRUE(arrives(denied));
+  node.add(network(), traced);
+  EXPECT_TRUE(node.succeeds("grep services.json trace"));
+  EXPECT_TRUE(blocked(denied));
+}
+
 TEST_P(Resources, WorksThroughPipesAndLetsGoOfThem) {
   const CallOptions piped{.wrapper = {"sh", "-c", R"(cat | "$0" 2>&1 | cat)"}};
   const Pod pod = node.add(everything(8080), piped);

@@ -37,6 +37,9 @@ struct Goal {
   // kubenet's.
   std::vector<ChainId> also;
   bool everywhere = false;
+
+  // Chains that are known to be right, and are neither read nor changed.
+  std::function<bool(const ChainId&)> is_settled = [](const ChainId&) { return false; };
 };
 
 struct Plan {

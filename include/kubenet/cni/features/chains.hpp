@@ -36,6 +36,8 @@ std::string gate_part(const firewall::Owner& owner, std::string_view part);
 // Whether there may be one such chain for each pod or gate, too many for an ADD to look at.
 bool is_numerous(const firewall::ChainId& chain);
 
+bool serves_gates(const firewall::ChainId& chain);
+
 firewall::ChainId id(Family family, firewall::Table table, std::string_view name);
 firewall::ChainId bridge_id(std::string_view name);
 

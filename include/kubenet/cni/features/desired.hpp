@@ -8,7 +8,8 @@ namespace kubenet {
 // What the rules depend on besides the records.
 struct NodeFacts {
   std::vector<IpAddress> addresses;
-  bool has_ipv6 = true;  // in the kernel
+  bool has_ipv6 = true;       // in the kernel
+  std::vector<Family> gated;  // by gates that are in place, and were left out of the records
 };
 
 // The rules of the node, its networks, its gates and its pods.

@@ -18,6 +18,7 @@ struct Records {
 
   // Everything but the pods.
   static Result<Records> load(const Store& store);
+  static Result<Records> load_without_gates(const Store& store);
 
   [[nodiscard]] const Network* network(const NetworkName& name) const;
 
