@@ -131,6 +131,7 @@ Node::Node(const Outside& outside, Backend backend, int number)
       number_(number),
       address_{fmt::format("192.0.2.{}", number), fmt::format("2001:db8:1::{}", number)} {
   require_program("nft");
+  require(backend == Backend::nft || has_legacy_iptables(), "the kernel modules ip_tables and ip6_tables");
   const Visit inside = visit();
   files_ = std::make_shared<PrivateFiles>();
   boot();

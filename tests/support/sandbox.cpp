@@ -1,5 +1,7 @@
 #include "support/sandbox.hpp"
 
+#include "support/process.hpp"
+
 #include <fcntl.h>
 #include <sched.h>
 #include <sys/mount.h>
@@ -58,6 +60,11 @@ bool become_root_of_user_namespace() {
          write_in_place("/proc/self/gid_map", fmt::format("0 {} 1", group), 0);
 }
 
+// The kernel does not load these modules on demand, but iptables does, where it runs as root proper.
+void load_legacy_iptables() {
+  if (!has_legacy_iptables()) run(shell("iptables-legacy -S; ip6tables-legacy -S"));
+}
+
 // The mount namespace from which each Sandbox starts.
 FileDescriptor leave_the_host() {
   constexpr int both = CLONE_NEWNS | CLONE_NEWNET;
@@ -71,6 +78,8 @@ FileDescriptor leave_the_host() {
                                "ALL_PROXY", "KUBECONFIG", "KUBERNETES_SERVICE_HOST"}) {
     unsetenv(variable);
   }
+  mount_empty("/run");
+  load_legacy_iptables();
   return current_mounts();
 }
 
@@ -116,6 +125,10 @@ void PrivateFiles::enter() const {
 
 Path PrivateFiles::reach(const Path& path) const {
   return fmt::format("/proc/self/fd/{}", root_.get()) / path.relative_path();
+}
+
+bool has_legacy_iptables() {
+  return file_exists("/proc/net/ip_tables_names") && file_exists("/proc/net/ip6_tables_names");
 }
 
 void renew_volatile_folders() {

@@ -32,6 +32,8 @@ class PrivateFiles {
   FileDescriptor root_;
 };
 
+bool has_legacy_iptables();
+
 // Mounts over /run and /sys anew, as a boot would.
 void renew_volatile_folders();
 
