@@ -16,6 +16,10 @@ namespace {
 
 using namespace std::chrono_literals;
 
+bool is_ipv6_address(const PodAddress& address) {
+  return address.cidr.family() == Family::ipv6;
+}
+
 std::optional<IpAddress> gateway_of(Family family, std::span<const PodAddress> addresses) {
   const PodAddress* found = find_where(addresses, [&](const PodAddress& address) {
     return address.cidr.family() == family && address.gateway;
@@ -99,10 +103,26 @@ Status PodSide::set_sysctls(std::map<int, std::uint32_t>& through_netlink) {
   return {};
 }
 
-Status PodSide::bring_up() {
+// A new link-local address is announced to every port of the bridge, under a lock that each further step of
+// this call would wait for. A pod with IPv4 alone can have it last.
+Status PodSide::hold_back_link_local() {
+  held_back_ = TRY(netlink::read_sysctl(ipv6_key(ifname_, "addr_gen_mode")));
+  return held_back_ ? set_ipv6_if_present(ifname_, "addr_gen_mode", "1") : Status{};
+}
+
+Status PodSide::finish() {
+  if (!held_back_) return {};
+  return pod_->run([&] { return set_ipv6_if_present(ifname_, "addr_gen_mode", *held_back_); });
+}
+
+Status PodSide::bring_up(std::span<const PodAddress> addresses) {
   link_ = TRY(netlink::get_link(pod_->socket(), ifname_));
   netlink::LinkChange change{.up = !settings_->leave_down, .ipv4_settings = {{IPV4_DEVCONF_ARP_NOTIFY, 1}}};
-  TRY(pod_->run([&] { return set_sysctls(change.ipv4_settings); }));
+  TRY(pod_->run([&]() -> Status {
+    TRY(set_sysctls(change.ipv4_settings));
+    return addresses.empty() || std::ranges::any_of(addresses, is_ipv6_address) ? Status{}
+                                                                                : hold_back_link_local();
+  }));
   TRY(netlink::change_link(pod_->socket(), netlink::loopback_link(), {.up = true}));
   TRY(netlink::change_link(pod_->socket(), link_, change));
   if (settings_->leave_down || TRY(await_carrier(pod_->socket(), ifname_, 5s))) return {};
@@ -149,15 +169,14 @@ Status PodSide::await_ipv6(const IpAddress& address) {
 }
 
 Status PodSide::configure(std::span<const PodAddress> addresses, std::span<const PodRoute> routes) {
-  const auto is_ipv6 = [](const PodAddress& address) { return address.cidr.family() == Family::ipv6; };
-  if (std::ranges::any_of(addresses, is_ipv6)) TRY(enable_ipv6());
+  if (std::ranges::any_of(addresses, is_ipv6_address)) TRY(enable_ipv6());
   const auto detection =
       settings_->detect_duplicates ? netlink::DuplicateDetection::run : netlink::DuplicateDetection::skip;
   for (const PodAddress& address : addresses)
     TRY(netlink::add_address(pod_->socket(), link_, address.cidr, detection));
   for (const PodRoute& route : routes) TRY(add_route(route, addresses));
   for (const PodAddress& address : addresses) {
-    if (is_ipv6(address)) TRY(await_ipv6(address.cidr.address()));
+    if (is_ipv6_address(address)) TRY(await_ipv6(address.cidr.address()));
   }
   // Neighbours may still hold the MAC of an address's last owner. Setting the link's MAC, even to what it is,
   // has the kernel announce them; a packet socket would cost a grace period to close.

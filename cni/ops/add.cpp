@@ -107,7 +107,9 @@ class Addition {
     if (!pod_.addresses.empty()) TRY(inside_.configure(pod_.addresses, given.routes));
     TRY(await_ipv6_gateways());
     TRY(forget_flows_to(node_, pod_.port.host_ports));
-    return result_with(std::move(given));
+    CniResult result = TRY(result_with(std::move(given)));
+    TRY(inside_.finish());
+    return result;
   }
 
   void reclaim() {
@@ -138,7 +140,7 @@ class Addition {
     Repairs repairs{Mode::apply};
     TRY(repair_port(node_.socket(), pod_, TRY(netlink::get_link(node_.socket(), id_.veth())), bridge_,
                     repairs));
-    TRY(inside_.bring_up());
+    TRY(inside_.bring_up(pod_.addresses));
     if (config_.pod.leave_down) return {};
     if (!TRY(await_carrier(node_.socket(), id_.veth(), 5s)))
       return fail(Errc::io, "the link {} has no carrier", id_.veth());

@@ -112,15 +112,19 @@ class TableCopy {
     return pack_entry(rule, family_of(id_.domain));
   }
 
+  [[nodiscard]] std::string modules_hint() const {
+    return fmt::format("; the kernel needs the modules {0}_tables, {0}table_{1} and the xt_* extensions",
+                       id_.domain == Domain::ipv4 ? "ip" : "ip6", table_names.name(id_.table));
+  }
+
   [[nodiscard]] Failure failure(std::string_view verb) const {
     const int number = errno;
     const bool lacks_module = number == ENOENT || number == ENOPROTOOPT;
-    return Failure{Error{
-        number == EAGAIN ? Errc::try_again : Errc::io,
-        fmt::format("{} the legacy {} table {}: {}{}", verb, domain_names.name(id_.domain),
-                    table_names.name(id_.table), library_->strerror(number),
-                    lacks_module ? "; the kernel needs the table's module and the xt_* extensions" : ""),
-        number}};
+    return Failure{Error{number == EAGAIN ? Errc::try_again : Errc::io,
+                         fmt::format("{} the legacy {} table {}: {}{}", verb, domain_names.name(id_.domain),
+                                     table_names.name(id_.table), library_->strerror(number),
+                                     lacks_module ? modules_hint() : ""),
+                         number}};
   }
 
   const Library* library_;

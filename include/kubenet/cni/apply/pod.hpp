@@ -15,16 +15,20 @@ class PodSide {
   // Refuses what could only fail half way: a name that is in use, or a sysctl that the kernel lacks.
   Status check_beforehand();
 
-  // Sets the sysctls and then brings up `lo` and the pod's link.
-  Status bring_up();
+  // Sets the sysctls and then brings up `lo` and the pod's link. `addresses` are those known by now.
+  Status bring_up(std::span<const PodAddress> addresses);
 
   // Returns once the addresses are usable and the neighbours have been told of them.
   Status configure(std::span<const PodAddress> addresses, std::span<const PodRoute> routes);
+
+  // The last step of an ADD: gives the link its link-local address, if bring_up() held that back.
+  Status finish();
 
  private:
   [[nodiscard]] std::string key_of(const PodSysctl& sysctl, std::string_view link) const;
   [[nodiscard]] bool sets(std::string_view ipv6_setting) const;
   Status set_sysctls(std::map<int, std::uint32_t>& through_netlink);
+  Status hold_back_link_local();
   Status enable_ipv6();
   Status add_route(const PodRoute& route, std::span<const PodAddress> addresses);
   Status await_ipv6(const IpAddress& address);
@@ -33,6 +37,7 @@ class PodSide {
   LinkName ifname_;
   const PodSettings* settings_;
   netlink::Link link_;
+  std::optional<std::string> held_back_;  // the value of addr_gen_mode
 };
 
 // The routes with the default route that isDefaultGateway asks for, and without repetitions.
