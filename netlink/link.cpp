@@ -41,7 +41,9 @@ std::optional<Link> read_link(const nlmsghdr& message) {
   attributes.nested(IFLA_PROP_LIST).for_each([&](int, Bytes name) {
     link.alternative_names.push_back(text_of(name));
   });
-  Bytes settings = attributes.nested(IFLA_AF_SPEC).nested(AF_INET).bytes(IFLA_INET_CONF);
+  const Attributes families = attributes.nested(IFLA_AF_SPEC);
+  link.link_local_mode = families.nested(AF_INET6).get<LinkLocalMode>(IFLA_INET6_ADDR_GEN_MODE);
+  Bytes settings = families.nested(AF_INET).bytes(IFLA_INET_CONF);
   for (; const auto value = value_of<std::uint32_t>(settings); settings = settings.subspan(sizeof *value)) {
     link.ipv4_settings.push_back(*value);
   }
@@ -110,16 +112,20 @@ void put_port_flags(Message& message, const PortFlags& port) {
 }
 
 // A request of its own, since the kernel would apply these only after bringing the link up.
-Status change_ipv4_settings(Socket& socket, const Link& link, const std::map<int, std::uint32_t>& settings) {
+Status change_ip_settings(Socket& socket, const Link& link, const LinkChange& change) {
   Message message{RTM_SETLINK, 0, link_header(link.index)};
   message.nest(IFLA_AF_SPEC, [&] {
+    if (change.link_local_mode) {
+      message.nest(AF_INET6, [&] { message.put(IFLA_INET6_ADDR_GEN_MODE, change.link_local_mode); });
+    }
+    if (change.ipv4_settings.empty()) return;
     message.nest(AF_INET, [&] {
       message.nest(IFLA_INET_CONF, [&] {
-        for (const auto& [id, value] : settings) message.put(id, value);
+        for (const auto& [id, value] : change.ipv4_settings) message.put(id, value);
       });
     });
   });
-  return in_context(socket.request(message), "change the IPv4 settings of {}", link.name);
+  return in_context(socket.request(message), "change the IP settings of {}", link.name);
 }
 
 }  // namespace
@@ -187,7 +193,7 @@ Status create_ifb(Socket& socket, const LinkName& name, std::uint32_t mtu) {
 }
 
 Status change_link(Socket& socket, const Link& link, const LinkChange& change) {
-  if (!change.ipv4_settings.empty()) TRY(change_ipv4_settings(socket, link, change.ipv4_settings));
+  if (!change.ipv4_settings.empty() || change.link_local_mode) TRY(change_ip_settings(socket, link, change));
   Message message{RTM_NEWLINK, 0, header_with_flags(link, change)};
   message.put(IFLA_MTU, change.mtu);
   message.put(IFLA_MASTER, change.master);

@@ -105,24 +105,25 @@ Status PodSide::set_sysctls(std::map<int, std::uint32_t>& through_netlink) {
 
 // A new link-local address is announced to every port of the bridge, under a lock that each further step of
 // this call would wait for. A pod with IPv4 alone can have it last.
-Status PodSide::hold_back_link_local() {
-  held_back_ = TRY(netlink::read_sysctl(ipv6_key(ifname_, "addr_gen_mode")));
-  return held_back_ ? set_ipv6_if_present(ifname_, "addr_gen_mode", "1") : Status{};
+bool PodSide::can_defer_link_local(std::span<const PodAddress> addresses) const {
+  const auto tunes_ipv6 = [](const PodSysctl& sysctl) { return sysctl.components[1] == "ipv6"; };
+  return link_.link_local_mode == netlink::LinkLocalMode::from_mac && !addresses.empty() &&
+         std::ranges::none_of(addresses, is_ipv6_address) &&
+         std::ranges::none_of(settings_->sysctls, tunes_ipv6);
 }
 
 Status PodSide::finish() {
-  if (!held_back_) return {};
-  return pod_->run([&] { return set_ipv6_if_present(ifname_, "addr_gen_mode", *held_back_); });
+  // Unlike netlink, the sysctl makes the address there and then.
+  return defers_link_local_ ? pod_->run([&] { return set_ipv6_if_present(ifname_, "addr_gen_mode", "0"); })
+                            : Status{};
 }
 
 Status PodSide::bring_up(std::span<const PodAddress> addresses) {
   link_ = TRY(netlink::get_link(pod_->socket(), ifname_));
   netlink::LinkChange change{.up = !settings_->leave_down, .ipv4_settings = {{IPV4_DEVCONF_ARP_NOTIFY, 1}}};
-  TRY(pod_->run([&]() -> Status {
-    TRY(set_sysctls(change.ipv4_settings));
-    return addresses.empty() || std::ranges::any_of(addresses, is_ipv6_address) ? Status{}
-                                                                                : hold_back_link_local();
-  }));
+  defers_link_local_ = can_defer_link_local(addresses);
+  if (defers_link_local_) change.link_local_mode = netlink::LinkLocalMode::none;
+  TRY(pod_->run([&] { return set_sysctls(change.ipv4_settings); }));
   TRY(netlink::change_link(pod_->socket(), netlink::loopback_link(), {.up = true}));
   TRY(netlink::change_link(pod_->socket(), link_, change));
   if (settings_->leave_down || TRY(await_carrier(pod_->socket(), ifname_, 5s))) return {};

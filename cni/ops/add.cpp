@@ -145,7 +145,7 @@ class Addition {
     if (!TRY(await_carrier(node_.socket(), id_.veth(), 5s)))
       return fail(Errc::io, "the link {} has no carrier", id_.veth());
     // The kernel may take a second over this. With STP it takes far longer, which is the operator's choice.
-    if (!bridge_.operational) TRY(await_carrier(node_.socket(), bridge_.name, 1500ms));
+    TRY(await_carrier(node_.socket(), bridge_.name, 1500ms));
     return {};
   }
 

@@ -45,6 +45,15 @@ TEST_F(Links, Ipv6AloneWorks) {
   EXPECT_EQ(node.sysctl("ipv4/ip_forward"), "0");
 }
 
+TEST_F(Links, APodWithIpv4AloneStillHasItsLinkLocalAddress) {
+  const Pod pod = node.add(network());
+  EXPECT_THAT(pod.sh("ip -6 address show dev eth0"), HasSubstr("inet6 fe80::"));
+  EXPECT_EQ(pod.sysctl("ipv6/conf/eth0/addr_gen_mode"), "0");
+
+  const Pod without = node.add(network({{"sysctl", {{"net.ipv6.conf.IFNAME.addr_gen_mode", "1"}}}}));
+  EXPECT_EQ(without.sh("ip -6 address show dev eth0"), "");
+}
+
 TEST_F(Links, ThePodsLoopbackIsUp) {
   const Pod pod = node.add(network());
   EXPECT_TRUE(arrives({pod, "127.0.0.1", pod}));

@@ -21,6 +21,9 @@ struct PortFlags {
   bool operator==(const PortFlags&) const = default;
 };
 
+// How a link gets its IPv6 link-local address: addr_gen_mode.
+enum class LinkLocalMode : std::uint8_t { from_mac = 0, none = 1 };
+
 struct Link {
   LinkIndex index{};
   LinkName name;
@@ -39,6 +42,7 @@ struct Link {
   std::optional<NamespaceId> peer_namespace;
   std::vector<std::string> alternative_names;
   std::vector<std::uint32_t> ipv4_settings;
+  std::optional<LinkLocalMode> link_local_mode;  // absent without IPv6
 
   // A value of net.ipv4.conf.LINK, by its IPV4_DEVCONF_* number.
   [[nodiscard]] std::uint32_t ipv4_setting(int id) const;
@@ -61,6 +65,7 @@ struct LinkChange {
   std::optional<PortFlags> port;  // needs a link that is a port already
   std::optional<bool> vlan_filtering;
   std::map<int, std::uint32_t> ipv4_settings;
+  std::optional<LinkLocalMode> link_local_mode;  // takes effect when the link comes up
 };
 
 struct VethEnd {

@@ -28,7 +28,7 @@ class PodSide {
   [[nodiscard]] std::string key_of(const PodSysctl& sysctl, std::string_view link) const;
   [[nodiscard]] bool sets(std::string_view ipv6_setting) const;
   Status set_sysctls(std::map<int, std::uint32_t>& through_netlink);
-  Status hold_back_link_local();
+  [[nodiscard]] bool can_defer_link_local(std::span<const PodAddress> addresses) const;
   Status enable_ipv6();
   Status add_route(const PodRoute& route, std::span<const PodAddress> addresses);
   Status await_ipv6(const IpAddress& address);
@@ -37,7 +37,7 @@ class PodSide {
   LinkName ifname_;
   const PodSettings* settings_;
   netlink::Link link_;
-  std::optional<std::string> held_back_;  // the value of addr_gen_mode
+  bool defers_link_local_ = false;
 };
 
 // The routes with the default route that isDefaultGateway asks for, and without repetitions.
