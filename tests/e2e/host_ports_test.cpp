@@ -1,7 +1,6 @@
 // The portMappings capability.
 
 #include "e2e/common.hpp"
-#include "e2e/stepper.hpp"
 
 namespace kubenet::lab {
 namespace {
@@ -197,16 +196,14 @@ std::vector<Json> many_mappings(int count) {
 
 TEST_P(HostPorts, GoInAsOneBatch) {
   add({mapping(9090)});
-  const auto steps_to_add = [&](int count) {
-    const Pod pod;
-    const Json config = dual_stack(host_ports(many_mappings(count)));
-    Stepper call{node.plugin("ADD", &pod, config.dump())};
-    int steps = 0;
-    while (call.run_to(steps + 1)) ++steps;
-    EXPECT_TRUE(call.finish().ok() && node.call("DEL", pod, config).ok());
-    return steps;
-  };
-  EXPECT_LE(steps_to_add(1000), steps_to_add(2) + 2);
+  const CallOptions traced{
+      while_traced,
+      {require_program("strace"), "-o", scratch_folder / "trace", "--trace=sendmsg,setsockopt"}};
+  node.add(dual_stack(host_ports(many_mappings(1000))), traced);
+  // A batch's first message, decoded or not; and the legacy back end's replacement of one family's table.
+  const std::string commits =
+      node.sh(R"(grep -cF -e BATCH_BEGIN -e '="\24\0\0\0\20\0\1\0' -e SO_SET_REPLACE trace)");
+  EXPECT_EQ(commits, GetParam() == Backend::nft ? "1\n" : "2\n");
 }
 
 TEST_P(HostPorts, ComeAndGoByTheThousand) {

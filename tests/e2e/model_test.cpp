@@ -161,7 +161,8 @@ using Model = BackendTest;
 ON_BOTH_BACKENDS(Model);
 
 TEST_P(Model, NoHistoryBreaksAnInvariantOrLeavesATrace) {
-  setenv("RC_PARAMS", "seed=20 max_success=10", 0);
+  // Shrinking would reboot the node hundreds of times, until the lab itself gives out and hides the cause.
+  setenv("RC_PARAMS", "seed=20 max_success=10 noshrink=1", 0);
   const Json config = network(patched(pool_of(History::capacity), customers_only()));
   History{outside, node, config}.wind_up();
   const Footprint used = node.footprint();
