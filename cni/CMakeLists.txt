@@ -1,20 +1,14 @@
-# What reads input and files, and needs no privilege.
-add_library(kubenet_records STATIC
-  model/attachment.cpp model/gate.cpp model/network.cpp
+# What reads a request, which needs no privilege.
+add_library(kubenet_config STATIC
   protocol/request.cpp protocol/result.cpp
-  config/config.cpp config/gates.cpp config/ipam.cpp config/keys.cpp config/pod.cpp config/port.cpp
-  state/applied.cpp state/codec.cpp state/leases.cpp state/records.cpp state/store.cpp)
-target_link_libraries(kubenet_records PUBLIC kubenet_base)
+  config/config.cpp config/gates.cpp config/ipam.cpp config/keys.cpp config/pod.cpp config/port.cpp)
+target_link_libraries(kubenet_config PUBLIC kubenet_records)
 
 add_library(kubenet_cni STATIC
-  features/bridge.cpp features/chains.cpp features/desired.cpp features/forwarding.cpp features/frames.cpp
-  features/gates.cpp features/host_ports.cpp features/marks.cpp features/masquerade.cpp
-  ipam/delegate.cpp ipam/host_local.cpp ipam/survey.cpp
-  apply/bridge.cpp apply/difference.cpp apply/mtu.cpp apply/node.cpp apply/peers.cpp apply/pod.cpp apply/port.cpp
-  apply/reconcile.cpp apply/reference.cpp apply/rules.cpp apply/sysctls.cpp
-  ops/add.cpp ops/admit.cpp ops/check.cpp ops/collect.cpp ops/del.cpp ops/gc.cpp ops/loopback.cpp ops/plugin.cpp ops/port_owners.cpp
-  ops/purge.cpp ops/report.cpp ops/remains.cpp ops/status.cpp ops/sweep.cpp ops/sync.cpp ops/teardown.cpp)
-target_link_libraries(kubenet_cni PUBLIC kubenet_records kubenet_firewall kubenet_netlink)
+  ipam/delegated.cpp ipam/host_local.cpp
+  commands/add.cpp commands/admit.cpp commands/check.cpp commands/del.cpp commands/gc.cpp
+  commands/loopback.cpp commands/plugin.cpp commands/pod_side.cpp commands/status.cpp)
+target_link_libraries(kubenet_cni PUBLIC kubenet_config kubenet_node)
 
 add_executable(kubenet main.cpp)
 target_link_libraries(kubenet PRIVATE kubenet_cni)

@@ -1,4 +1,4 @@
-#include "kubenet/cni/ops/plugin.hpp"
+#include "kubenet/cni/commands/plugin.hpp"
 
 #include <unistd.h>
 

@@ -6,12 +6,12 @@ set(KUBENET_INSTALL_PLUGINDIR lib/cni CACHE STRING "The plugin's folder below th
 cmake_path(ABSOLUTE_PATH KUBENET_INSTALL_PLUGINDIR BASE_DIRECTORY ${CMAKE_INSTALL_PREFIX} OUTPUT_VARIABLE plugin_folder)
 cmake_path(RELATIVE_PATH plugin_folder BASE_DIRECTORY ${CMAKE_INSTALL_FULL_BINDIR})
 
-# What the commands and the agent share: reading configs and Services, and publishing files.
+# What the commands and the agent share: reading configs and publishing files.
 add_library(kubenet_setup STATIC
-  input/conf_folder.cpp input/files.cpp input/service.cpp input/yaml.cpp
+  input/conf_folder.cpp input/files.cpp
   setup/conflist.cpp setup/convert.cpp setup/edit.cpp setup/patches.cpp setup/publish.cpp setup/static_pod.cpp)
 target_compile_definitions(kubenet_setup PRIVATE KUBENET_PLUGIN_FOLDER="${plugin_folder}")
-target_link_libraries(kubenet_setup PUBLIC kubenet_cni kubenet_base PRIVATE yaml-cpp)
+target_link_libraries(kubenet_setup PUBLIC kubenet_config kubenet_node kubenet_kube PRIVATE yaml-cpp)
 
 add_subdirectory(agent)
 

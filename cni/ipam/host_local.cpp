@@ -61,20 +61,6 @@ Result<std::vector<PodAddress>> choose_addresses(std::span<const RangeSet> sets,
   return chosen;
 }
 
-std::uint64_t capacity_of(const RangeSet& set) {
-  std::uint64_t total = 0;
-  for (const Range& range : set) {
-    for (const IpSpan& span : range.usable()) total += std::min(span.size(), UINT64_MAX - total);
-  }
-  return total;
-}
-
-bool can_lease(const RangeSet& set, const IpAddress& address) {
-  // Ranges of one subnet may leave out the gateway that only their neighbour spans.
-  const auto is_gateway = [&](const Range& range) { return range.gateway == address; };
-  return range_of(set, address) != nullptr && std::ranges::none_of(set, is_gateway);
-}
-
 std::string describe(const RangeSet& set) {
   std::vector<std::string> parts;
   for (const Range& range : set) parts.push_back(fmt::format("{} ({})", range.subnet, range.span));

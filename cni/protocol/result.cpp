@@ -7,16 +7,6 @@
 namespace kubenet {
 namespace {
 
-constexpr std::array<std::pair<Errc, unsigned>, 9> spec_codes{{{Errc::version, 1},
-                                                               {Errc::environment, 4},
-                                                               {Errc::io, 5},
-                                                               {Errc::decode, 6},
-                                                               {Errc::config, 7},
-                                                               {Errc::try_again, 11},
-                                                               {Errc::taken, 11},
-                                                               {Errc::unavailable, 50},
-                                                               {Errc::drift, 100}}};
-
 constexpr auto legacy_keys = spellings<Family>({{Family::ipv4, "ip4"}, {Family::ipv6, "ip6"}});
 
 template <typename T>
@@ -184,15 +174,6 @@ std::string print_versions(std::string_view asked) {
   object["cniVersion"] = asked.empty() ? spec_versions.entries.back().second : asked;
   for (const auto& [version, name] : spec_versions.entries) object["supportedVersions"].push_back(name);
   return print_json(object) + '\n';
-}
-
-unsigned spec_code(Errc code) {
-  return find_where(spec_codes, [&](const auto& entry) { return entry.first == code; })->second;
-}
-
-Errc from_spec_code(unsigned code) {
-  const auto* known = find_where(spec_codes, [&](const auto& entry) { return entry.second == code; });
-  return known != nullptr && known->first != Errc::drift ? known->first : Errc::io;
 }
 
 }  // namespace kubenet

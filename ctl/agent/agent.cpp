@@ -1,9 +1,9 @@
 #include "kubenet/ctl/agent/agent.hpp"
 
 #include "kubenet/ctl/agent/endpoint.hpp"
-#include "kubenet/ctl/agent/follower.hpp"
 #include "kubenet/ctl/agent/reconciler.hpp"
 #include "kubenet/ctl/setup/publish.hpp"
+#include "kubenet/kube/follower.hpp"
 
 #include <malloc.h>
 #include <unistd.h>
@@ -15,7 +15,7 @@ namespace kubenet {
 namespace agent {
 namespace {
 
-constexpr Duration shutdown_patience{2000};
+constexpr kube::Duration shutdown_patience{2000};
 
 Result<std::string> node_name_from(const std::string& flag) {
   std::array<char, HOST_NAME_MAX + 1> host{};
@@ -65,10 +65,10 @@ class Agent {
       : options_(options), reconciler_(options, std::move(node), cluster_, metrics_) {}
 
   Status start() {
-    const CredentialSource credentials = [path = options_.kubeconfig] {
-      return path.empty() ? read_service_account() : read_kubeconfig(path);
+    const kube::CredentialSource credentials = [path = options_.kubeconfig] {
+      return path.empty() ? kube::read_service_account() : kube::read_kubeconfig(path);
     };
-    const Credentials first = TRY(credentials());
+    const kube::Credentials first = TRY(credentials());
     TRY(serve_pages());
     log::info("kubenet {} follows {} as the Node {}", KUBENET_VERSION, first.server, options_.node_name);
 
@@ -94,8 +94,10 @@ class Agent {
     return {};
   }
 
-  void follow(Collection collection, const CredentialSource& credentials, Replica& replica) {
-    auto follower = std::make_unique<Follower>(std::move(collection), credentials, replica, metrics_);
+  void follow(const kube::Collection& collection, const kube::CredentialSource& credentials,
+              kube::Replica& replica) {
+    auto follower =
+        std::make_unique<kube::Follower>(collection, credentials, replica, metrics_.api(collection.resource));
     threads_.emplace_back(
         [follower = std::move(follower)](const std::stop_token& stop) { follower->run(stop); });
   }
@@ -127,7 +129,7 @@ sigset_t block_stop_signals() {
 
 // A sync may be waiting for a lock or an IPAM plugin. It is safe to abandon at any point.
 void exit_unless_stopped(const std::stop_token& stop) {
-  rest(shutdown_patience, stop);
+  kube::rest(shutdown_patience, stop);
   if (stop.stop_requested()) return;
   log::warn("leaving unfinished work to the next sync");
   std::_Exit(EXIT_SUCCESS);

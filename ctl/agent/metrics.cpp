@@ -63,7 +63,7 @@ Metrics::Metrics() {
   gauge(registry_, "build_info", "The agent's release.", {{"version", KUBENET_VERSION}}).Set(1);
 }
 
-ApiMetrics Metrics::api(const std::string& resource) {
+kube::ApiMetrics Metrics::api(const std::string& resource) {
   const Labels labels{{"resource", resource}};
   return {counter(registry_, "api_lists_total", "Complete lists.", labels),
           counter(registry_, "api_watches_total", "Watches that the server accepted.", labels),

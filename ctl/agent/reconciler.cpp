@@ -1,21 +1,21 @@
 #include "kubenet/ctl/agent/reconciler.hpp"
 
 #include "kubenet/base/collections.hpp"
-#include "kubenet/cni/ops/collect.hpp"
 #include "kubenet/ctl/input/conf_folder.hpp"
 #include "kubenet/ctl/setup/publish.hpp"
+#include "kubenet/node/ops/collect.hpp"
 
 #include <malloc.h>
 
 namespace kubenet::agent {
 namespace {
 
-constexpr Duration first_retry{500};
-constexpr Duration shortest_breather{20};
-constexpr Duration longest_breather{500};
+constexpr kube::Duration first_retry{500};
+constexpr kube::Duration shortest_breather{20};
+constexpr kube::Duration longest_breather{500};
 constexpr std::chrono::minutes longest_healthy_pass{5};
 
-void log_differences(std::span<const Difference> differences, Duration time) {
+void log_differences(std::span<const Difference> differences, kube::Duration time) {
   constexpr std::size_t most_shown = 5;
   const log::Level level = differences.empty() ? log::Level::debug : log::Level::info;
   log::at(level, "synced in {} ms; differences closed: {}", time.count(), differences.size());
@@ -24,8 +24,8 @@ void log_differences(std::span<const Difference> differences, Duration time) {
   }
 }
 
-Duration time_since(Clock::time_point start) {
-  return std::chrono::ceil<Duration>(Clock::now() - start);
+kube::Duration time_since(kube::Clock::time_point start) {
+  return std::chrono::ceil<kube::Duration>(kube::Clock::now() - start);
 }
 
 }  // namespace
@@ -34,9 +34,10 @@ Reconciler::Reconciler(AgentOptions options, Node node, ClusterView& cluster, Me
     : options_(std::move(options)), node_(std::move(node)), cluster_(cluster), metrics_(metrics.sync()) {}
 
 void Reconciler::run(const std::stop_token& stop) {
-  Backoff retries{first_retry, options_.sync_period};
-  for (Clock::time_point due = Clock::now(); !stop.stop_requested(); cluster_.changed.wait_until(due, stop)) {
-    const Clock::time_point start = Clock::now();
+  kube::Backoff retries{first_retry, options_.sync_period};
+  for (kube::Clock::time_point due = kube::Clock::now(); !stop.stop_requested();
+       cluster_.changed.wait_until(due, stop)) {
+    const kube::Clock::time_point start = kube::Clock::now();
     const bool thorough = start >= due;
     Inputs inputs = read_inputs();
     if (!thorough && inputs == last_) continue;
@@ -44,14 +45,14 @@ void Reconciler::run(const std::stop_token& stop) {
     note_outcome(pass(inputs, thorough), inputs);
     last_ = std::move(inputs);
     malloc_trim(0);  // a pass needs several times the memory of the wait for the next
-    if (thorough) due = Clock::now() + options_.sync_period;
+    if (thorough) due = kube::Clock::now() + options_.sync_period;
     if (last_failed_) {
-      due = std::min(due, Clock::now() + retries.next());
+      due = std::min(due, kube::Clock::now() + retries.next());
     } else {
       retries.reset();
     }
     // Changes pile up into one pass meanwhile, and plugin calls get their turn at the node's lock.
-    rest(std::clamp(time_since(start) / 2, shortest_breather, longest_breather), stop);
+    kube::rest(std::clamp(time_since(start) / 2, shortest_breather, longest_breather), stop);
   }
 }
 
@@ -70,7 +71,7 @@ Reconciler::Inputs Reconciler::read_inputs() {
   Inputs inputs{options_.setup.pod_cidrs, cluster_.services.state().revision};
   if (inputs.pod_ranges.empty()) {
     // The pods on a node outlive its Node object, so the last ranges stay until others replace them.
-    inputs.pod_ranges = cluster_.nodes.view([this](const NodeMirror::Content& nodes) {
+    inputs.pod_ranges = cluster_.nodes.view([this](const kube::NodeMirror::Content& nodes) {
       const auto own = nodes.find(options_.node_name);
       return own == nodes.end() || own->second.pod_ranges.empty() ? last_.pod_ranges : own->second.pod_ranges;
     });
@@ -84,8 +85,9 @@ Reconciler::Inputs Reconciler::read_inputs() {
 }
 
 std::vector<Peer> Reconciler::read_peers(std::span<const Cidr> own_ranges) {
-  PeerPlan plan = cluster_.nodes.view(
-      [&](const NodeMirror::Content& nodes) { return plan_peers(nodes, options_.node_name, own_ranges); });
+  kube::PeerPlan plan = cluster_.nodes.view([&](const kube::NodeMirror::Content& nodes) {
+    return kube::plan_peers(nodes, options_.node_name, own_ranges);
+  });
   for (const std::string& problem : plan.problems) {
     if (!contains(peer_problems_, problem)) log::warn("{}", problem);
   }
@@ -95,7 +97,7 @@ std::vector<Peer> Reconciler::read_peers(std::span<const Cidr> own_ranges) {
 }
 
 ServiceGates Reconciler::read_services() {
-  return cluster_.services.view([this](const ServiceMirror::Content& services) {
+  return cluster_.services.view([this](const kube::ServiceMirror::Content& services) {
     ServiceGates gates{.gate_node_ports = options_.gate_node_ports};
     gates.gates.reserve(services.size());
     std::size_t faulty = 0;
@@ -122,7 +124,7 @@ Status Reconciler::awaited(const Inputs& inputs) const {
 Status Reconciler::pass(const Inputs& inputs, bool thorough) {
   {
     const std::scoped_lock guard{mutex_};
-    busy_since_ = Clock::now();
+    busy_since_ = kube::Clock::now();
   }
   // No step holds up a later one: gates are due even where the config cannot be written or read.
   Failures failures;
@@ -160,9 +162,9 @@ Status Reconciler::sync_node(SyncRequest request, const Inputs& inputs) {
   if (inputs.services_revision != 0 && services_due) request.services = read_services();
   request.peers = inputs.peers;
 
-  const Clock::time_point start = Clock::now();
+  const kube::Clock::time_point start = kube::Clock::now();
   const Result<std::vector<Difference>> differences = sync(node_, std::move(request), Mode::apply);
-  metrics_.duration.Observe(std::chrono::duration<double>(Clock::now() - start).count());
+  metrics_.duration.Observe(std::chrono::duration<double>(kube::Clock::now() - start).count());
   if (!differences) return Failure{differences.error()};
   metrics_.changes.Increment(static_cast<double>(differences->size()));
   log_differences(*differences, time_since(start));

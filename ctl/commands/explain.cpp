@@ -1,8 +1,8 @@
 #include "kubenet/base/collections.hpp"
-#include "kubenet/cni/ops/report.hpp"
 #include "kubenet/ctl/commands/commands.hpp"
 #include "kubenet/ctl/commands/common.hpp"
 #include "kubenet/netlink/route.hpp"
+#include "kubenet/node/ops/report.hpp"
 
 #include <nlohmann/json.hpp>
 
@@ -106,8 +106,8 @@ Json explain_json(const ExplainOptions& options, std::span<const Ruling> rulings
           {"gates", std::move(gates)}};
 }
 
-void warn_of_pending_gates(std::span<const Config> configs, const NodeReport& node) {
-  for (const Config& config : configs) {
+void warn_of_pending_gates(std::span<const NetworkConfig> configs, const NodeReport& node) {
+  for (const NetworkConfig& config : configs) {
     std::vector<Gate> stored;
     for (const GateReport& report : node.gates) {
       if (report.network == config.network.name) stored.push_back(report.gate);

@@ -1,7 +1,7 @@
 #include "kubenet/base/collections.hpp"
-#include "kubenet/cni/ops/collect.hpp"
 #include "kubenet/ctl/commands/commands.hpp"
 #include "kubenet/ctl/commands/common.hpp"
+#include "kubenet/node/ops/collect.hpp"
 
 #include <nlohmann/json.hpp>
 

@@ -1,7 +1,7 @@
 #include "kubenet/base/collections.hpp"
-#include "kubenet/cni/ops/report.hpp"
 #include "kubenet/ctl/commands/commands.hpp"
 #include "kubenet/ctl/commands/common.hpp"
+#include "kubenet/node/ops/report.hpp"
 
 #include <nlohmann/json.hpp>
 

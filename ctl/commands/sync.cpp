@@ -2,7 +2,7 @@
 #include "kubenet/ctl/commands/commands.hpp"
 #include "kubenet/ctl/commands/common.hpp"
 #include "kubenet/ctl/input/files.hpp"
-#include "kubenet/ctl/input/service.hpp"
+#include "kubenet/kube/service.hpp"
 
 #include <nlohmann/json.hpp>
 
@@ -16,7 +16,7 @@ struct SyncOptions : ReportOptions {
 };
 
 Result<ServiceGates> load_service_gates(const SyncOptions& options) {
-  auto list = read_service_list(TRY(read_argument(options.services)));
+  auto list = kube::read_service_list(TRY(read_argument(options.services)));
   if (!list) {
     return fail(list.error().code, "{}: {}; nothing was changed", argument_name(options.services),
                 list.error().message);

@@ -1,8 +1,8 @@
-#include "kubenet/cni/ops/purge.hpp"
 #include "kubenet/ctl/commands/commands.hpp"
 #include "kubenet/ctl/commands/common.hpp"
 #include "kubenet/ctl/input/files.hpp"
 #include "kubenet/ctl/setup/publish.hpp"
+#include "kubenet/node/ops/purge.hpp"
 
 namespace kubenet::ctl {
 namespace {

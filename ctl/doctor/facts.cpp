@@ -51,7 +51,7 @@ Status learn_links(netlink::Socket& socket, Facts& facts) {
 // A config that nothing has applied yet is left out: all of it would count as drift.
 Status learn_drift(Node& node, Facts& facts) {
   SyncRequest request = facts.folder.sync_request();
-  std::erase_if(request.configs, [&](const Config& config) {
+  std::erase_if(request.configs, [&](const NetworkConfig& config) {
     return std::ranges::any_of(facts.node.networks, [&](const NetworkReport& report) {
       return !report.recorded && report.network.name() == config.network.name;
     });

@@ -30,7 +30,7 @@ void check_configs(const Facts& facts, Findings& findings) {
 }
 
 void check_unapplied(const Facts& facts, Findings& findings) {
-  for (const Config& config : facts.folder.configs()) {
+  for (const NetworkConfig& config : facts.folder.configs()) {
     const NetworkName& name = config.network.name;
     const auto is_applied = [&](const NetworkReport& report) {
       return report.recorded && report.network.name() == name;

@@ -82,20 +82,20 @@ Result<ConfFolder> load_conf_folder(const Path& folder) {
   return loaded;
 }
 
-std::vector<Config> ConfFolder::configs() const {
-  std::vector<Config> found;
+std::vector<NetworkConfig> ConfFolder::configs() const {
+  std::vector<NetworkConfig> found;
   std::vector<std::string> claimed;  // by a broken file too, or an old copy of it could open its gates
   for (const ConfFile& file : files) {
     if (!file.may_be_ours || contains(claimed, file.network)) continue;
     claimed.push_back(file.network);
-    if (!file.configs.empty()) found.push_back(file.configs.front());
+    if (!file.configs.empty()) found.push_back(file.configs.front().for_node());
   }
   return found;
 }
 
 std::vector<NetworkSettings> ConfFolder::networks() const {
   std::vector<NetworkSettings> found;
-  for (Config& config : configs()) found.push_back(std::move(config.network));
+  for (NetworkConfig& config : configs()) found.push_back(std::move(config.network));
   return found;
 }
 

@@ -2,8 +2,8 @@
 
 #include "kubenet/base/collections.hpp"
 #include "kubenet/ctl/input/files.hpp"
-#include "kubenet/ctl/input/yaml.hpp"
 #include "kubenet/ctl/setup/edit.hpp"
+#include "kubenet/kube/yaml.hpp"
 
 #include <nlohmann/json.hpp>
 
@@ -130,7 +130,7 @@ Result<std::vector<Patch>> load_patch_file(const Path& file) {
                 patch_naming_rule());
   }
   std::vector<Patch> patches;
-  for (Json& content : TRY(parse_yaml_documents(TRY(read_regular_file(file, largest_config))))) {
+  for (Json& content : TRY(kube::parse_yaml_documents(TRY(read_regular_file(file, largest_config))))) {
     patches.push_back({file, target->first, *type, std::make_shared<const Json>(std::move(content))});
   }
   return patches;

@@ -1,10 +1,10 @@
 #include "kubenet/ctl/setup/static_pod.hpp"
 
 #include "kubenet/base/collections.hpp"
-#include "kubenet/cni/state/store.hpp"
 #include "kubenet/ctl/input/files.hpp"
-#include "kubenet/ctl/input/yaml.hpp"
 #include "kubenet/ctl/setup/patches.hpp"
+#include "kubenet/kube/yaml.hpp"
+#include "kubenet/node/store/store.hpp"
 
 #include <nlohmann/json.hpp>
 
@@ -22,7 +22,8 @@ struct HostMount {
 
 // The certificates and tokens that a kubeconfig keeps in files of their own.
 Result<std::vector<Path>> files_named_in(const Path& kubeconfig) {
-  const Json json = TRY(in_context(parse_yaml(TRY(read_regular_file(kubeconfig))), "{}", shown(kubeconfig)));
+  const Json json =
+      TRY(in_context(kube::parse_yaml(TRY(read_regular_file(kubeconfig))), "{}", shown(kubeconfig)));
   Diagnostics ignored;
   const Field root{json, ignored};
   std::vector<Path> files;
@@ -144,7 +145,7 @@ bool on_different_mounts(const Path& a, const Path& b) {
 
 Result<Manifest> render_static_pod(const SetupOptions& options, const StaticPod& pod) {
   Manifest manifest;
-  Json json = TRY(parse_yaml(pod_skeleton));
+  Json json = TRY(kube::parse_yaml(pod_skeleton));
   Json& container = json["spec"]["containers"][0];
   container["image"] = pod.image;
   container["args"] = agent_arguments(options, pod);

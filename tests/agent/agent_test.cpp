@@ -1,7 +1,7 @@
 // The agent as a process, on a lab node, against the scripted server.
 
 #include "kubenet/base/lock.hpp"
-#include "kubenet/cni/state/store.hpp"
+#include "kubenet/node/store/store.hpp"
 #include "objects.hpp"
 #include "running_agent.hpp"
 #include "scripted_server.hpp"

@@ -1,6 +1,6 @@
 // The agent against real etcd and kube-apiserver, which run on the lab's router.
 
-#include "kubenet/ctl/agent/credentials.hpp"
+#include "kubenet/kube/credentials.hpp"
 #include "objects.hpp"
 #include "running_agent.hpp"
 
@@ -54,8 +54,7 @@ class RealCluster : public LabTest {
 
   // Gives the node the files that the kubelet mounts into a pod.
   void mount_account(const Node& host, const std::string& token) const {
-    const Path folder =
-        host.file("/run") / Path{agent::service_account_folder}.lexically_relative("/var/run");
+    const Path folder = host.file("/run") / Path{kube::service_account_folder}.lexically_relative("/var/run");
     put_file(folder / "ca.crt", file_text(state / "ca.crt"));
     must(replace_file(folder / "token", token, Durability::cached));
   }

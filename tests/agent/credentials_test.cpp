@@ -1,4 +1,4 @@
-#include "kubenet/ctl/agent/credentials.hpp"
+#include "kubenet/kube/credentials.hpp"
 
 #include "objects.hpp"
 #include "support/harness.hpp"
@@ -8,7 +8,7 @@
 namespace kubenet::lab {
 namespace {
 
-using agent::Credentials;
+using kube::Credentials;
 using testing::HasSubstr;
 
 constexpr const char* plain_cluster = "{server: 'https://192.0.2.9:6443'}";
@@ -26,7 +26,7 @@ class Kubeconfig : public testing::Test {
 
   [[nodiscard]] Result<Credentials> read_text(const std::string& text) const {
     put_file(folder / "config", text);
-    return agent::read_kubeconfig(folder / "config");
+    return kube::read_kubeconfig(folder / "config");
   }
   [[nodiscard]] Result<Credentials> read(std::string_view cluster, std::string_view user = "{}") const {
     return read_text(kubeconfig_text(cluster, user));
@@ -125,15 +125,15 @@ using ServiceAccount = Kubeconfig;
 
 TEST_F(ServiceAccount, ComesFromTheEnvironmentAndTheMountedFiles) {
   unsetenv("KUBERNETES_SERVICE_HOST");
-  EXPECT_THAT(error_of(agent::read_service_account(folder)), HasSubstr("give --kubeconfig"));
+  EXPECT_THAT(error_of(kube::read_service_account(folder)), HasSubstr("give --kubeconfig"));
 
   setenv("KUBERNETES_SERVICE_HOST", "fd00:96::1", 1);
   setenv("KUBERNETES_SERVICE_PORT", "443", 1);
-  EXPECT_THAT(error_of(agent::read_service_account(folder)), HasSubstr("ca.crt"));
+  EXPECT_THAT(error_of(kube::read_service_account(folder)), HasSubstr("ca.crt"));
 
   put_file(folder / "ca.crt", pem_a);
   const Credentials expected{.server = "https://[fd00:96::1]:443", .authority = pem_a, .token = "from-file"};
-  EXPECT_EQ(must(agent::read_service_account(folder)), expected);
+  EXPECT_EQ(must(kube::read_service_account(folder)), expected);
   unsetenv("KUBERNETES_SERVICE_HOST");
 }
 

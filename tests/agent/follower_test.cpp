@@ -1,6 +1,7 @@
-#include "kubenet/ctl/agent/follower.hpp"
+#include "kubenet/kube/follower.hpp"
 
-#include "kubenet/ctl/agent/cluster.hpp"
+#include "kubenet/ctl/agent/metrics.hpp"
+#include "kubenet/kube/cluster.hpp"
 #include "objects.hpp"
 #include "scripted_server.hpp"
 
@@ -11,7 +12,7 @@
 namespace kubenet::lab {
 namespace {
 
-using agent::Clock;
+using kube::Clock;
 
 Json gated(const std::string& name) {
   return service(name, {"198.18.0.1"}, {"10.0.0.0/8"});
@@ -21,7 +22,7 @@ class Following : public testing::Test {
  protected:
   void start() {
     thread_ = std::jthread{[this](const std::stop_token& stop) {
-      agent::Follower{{"services", selector}, credentials, mirror, metrics, limits}.run(stop);
+      kube::Follower{{"services", selector}, credentials, mirror, metrics.api("services"), limits}.run(stop);
     }};
   }
 
@@ -33,7 +34,7 @@ class Following : public testing::Test {
   }
 
   [[nodiscard]] Texts names() const {
-    return mirror.view([](const agent::ServiceMirror::Content& content) {
+    return mirror.view([](const kube::ServiceMirror::Content& content) {
       Texts all;
       for (const auto& entry : content) all.emplace_back(split(entry.first, '/').at(1));
       return all;
@@ -58,10 +59,10 @@ class Following : public testing::Test {
 
   ScriptedServer server;
   std::string selector;
-  agent::CredentialSource credentials = [this] { return agent::Credentials{.server = server.url()}; };
-  agent::FollowerLimits limits{.first_pause = 2ms, .longest_pause = 20ms};
-  agent::Bell bell;
-  agent::ServiceMirror mirror{agent::summarise_service, bell};
+  kube::CredentialSource credentials = [this] { return kube::Credentials{.server = server.url()}; };
+  kube::FollowerLimits limits{.first_pause = 2ms, .longest_pause = 20ms};
+  kube::Bell bell;
+  kube::ServiceMirror mirror{kube::summarise_service, bell};
   agent::Metrics metrics;
 
  private:
@@ -246,9 +247,9 @@ TEST_F(Following, ListsAgainAfterALongAbsence) {
 }
 
 TEST_F(Following, TakesFreshCredentialsForEachRequestAndKeepsTheLastGoodOnes) {
-  credentials = [this, count = 0]() mutable -> Result<agent::Credentials> {
+  credentials = [this, count = 0]() mutable -> Result<kube::Credentials> {
     if (++count > 2) return fail(Errc::io, "the token file is gone");
-    return agent::Credentials{.server = server.url(), .token = std::to_string(count)};
+    return kube::Credentials{.server = server.url(), .token = std::to_string(count)};
   };
   start();
   for (const std::string token : {"1", "2", "2"})
@@ -264,7 +265,7 @@ TEST_F(Following, UsesOnlyTheProxyOfItsCredentials) {
   EXPECT_FALSE(proxy.gets_request_within(0ms));
 
   setenv("no_proxy", "*", 1);
-  credentials = [&] { return agent::Credentials{.server = server.url(), .proxy = proxy.url()}; };
+  credentials = [&] { return kube::Credentials{.server = server.url(), .proxy = proxy.url()}; };
   start();
   EXPECT_EQ(proxy.next().path(), server.url() + "/api/v1/services");
   stop();
@@ -284,7 +285,7 @@ TEST_F(Following, AStopEndsAWatchOrAPause) {
 }
 
 TEST(Backoff, DoublesWithJitterUpToItsCeiling) {
-  agent::Backoff backoff{100ms, 1000ms};
+  kube::Backoff backoff{100ms, 1000ms};
   std::set<Duration> seen;
   for (int round = 0; round < 20; ++round) {
     for (const Duration most : {100ms, 200ms, 400ms, 800ms, 1000ms, 1000ms}) {

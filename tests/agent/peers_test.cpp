@@ -1,4 +1,4 @@
-#include "kubenet/ctl/agent/cluster.hpp"
+#include "kubenet/kube/cluster.hpp"
 
 #include "objects.hpp"
 #include "support/harness.hpp"
@@ -11,12 +11,12 @@ namespace {
 // The plan of the node "self", which has 10.244.0.0/24: a line for each peer, then the problems.
 Texts plan_among(std::vector<Json> objects) {
   objects.push_back(node_object("self", {"10.244.0.0/24"}, {"192.0.2.1"}));
-  agent::NodeMirror::Content nodes;
+  kube::NodeMirror::Content nodes;
   for (const Json& object : objects) {
     const std::string name = object["metadata"]["name"];
-    nodes[name] = agent::summarise_node({name, object}).value();
+    nodes[name] = kube::summarise_node({name, object}).value();
   }
-  const agent::PeerPlan plan = agent::plan_peers(nodes, "self", nodes["self"].pod_ranges);
+  const kube::PeerPlan plan = kube::plan_peers(nodes, "self", nodes["self"].pod_ranges);
   Texts lines;
   for (const Peer& peer : plan.peers)
     lines.push_back(fmt::format("{} {}", peer.pods, peer.via ? peer.via->str() : "-"));

@@ -1,7 +1,7 @@
 #include "running_agent.hpp"
 
 #include "kubenet/base/collections.hpp"
-#include "kubenet/ctl/agent/http.hpp"
+#include "kubenet/kube/http.hpp"
 
 #include <iostream>
 
@@ -34,8 +34,8 @@ RunningAgent::Page RunningAgent::get(const std::string& path) const {
     body += piece;
     return Status{};
   };
-  const auto response = agent::HttpClient{}.get({.server = "http://127.0.0.1:9620"},
-                                                {.path = path, .timeout = agent_patience}, collect, {});
+  const auto response = kube::HttpClient{}.get({.server = "http://127.0.0.1:9620"},
+                                               {.path = path, .timeout = agent_patience}, collect, {});
   return response ? Page{response->status, body + response->complaint} : Page{};
 }
 

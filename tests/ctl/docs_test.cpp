@@ -3,7 +3,7 @@
 #include "helpers.hpp"
 #include "kubenet/ctl/commands/commands.hpp"
 #include "kubenet/ctl/input/conf_folder.hpp"
-#include "kubenet/ctl/input/yaml.hpp"
+#include "kubenet/kube/yaml.hpp"
 
 #include <regex>
 
@@ -61,7 +61,7 @@ TEST(Manual, ShowsOnlyConfigsThatLoad) {
     EXPECT_THAT(file.warnings, IsEmpty());
   }
   for (const Block& block : fenced_blocks("yaml")) {
-    EXPECT_EQ(error_of(ctl::parse_yaml_documents(block.text)), "(no error)") << block.page;
+    EXPECT_EQ(error_of(kube::parse_yaml_documents(block.text)), "(no error)") << block.page;
   }
 }
 

@@ -1,15 +1,15 @@
-#include "kubenet/ctl/input/service.hpp"
+#include "kubenet/kube/service.hpp"
 
 #include "helpers.hpp"
 
 namespace kubenet::lab {
 namespace {
 
-using ctl::read_service_list;
+using kube::read_service_list;
 
 // "addresses | ports | node ports | sources | problems" of a Service after a merge patch.
 std::string gate_after(std::string_view change) {
-  const auto [gate, problems] = ctl::read_service(
+  const auto [gate, problems] = kube::read_service(
       patched(balancer_service("web", {"203.0.113.10"}, {"10.0.0.0/8"}), Json::parse(change)));
   if (!gate) return "no gate";
   return fmt::format("{} | {} | {} | {} | {}", fmt::join(gate->addresses, " "), fmt::join(gate->ports, " "),

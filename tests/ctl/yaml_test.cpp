@@ -1,11 +1,11 @@
-#include "kubenet/ctl/input/yaml.hpp"
+#include "kubenet/kube/yaml.hpp"
 
 #include "helpers.hpp"
 
 namespace kubenet::lab {
 namespace {
 
-using ctl::parse_yaml;
+using kube::parse_yaml;
 
 TEST(Yaml, TypesOnlyWhatIsPlainlyANumberOrABoolean) {
   EXPECT_EQ(must(parse_yaml("{a: 1, b: '1', c: True, d: no, e: 1.0.0, f: 010, g: ~, 7: -2.5, h: !!str 3}")),
@@ -30,7 +30,7 @@ TEST(Yaml, FollowsAliasesAndMergeKeys) {
 
 TEST(Yaml, CountsDocuments) {
   const std::string two = "---\na: 1\n---\n# nothing\n---\nb: 2\n";
-  EXPECT_EQ(must(ctl::parse_yaml_documents(two)).size(), 2U);
+  EXPECT_EQ(must(kube::parse_yaml_documents(two)).size(), 2U);
   EXPECT_THAT(error_of(parse_yaml(two)), HasSubstr("2 documents"));
   EXPECT_THAT(error_of(parse_yaml("# nothing\n")), HasSubstr("empty"));
 }

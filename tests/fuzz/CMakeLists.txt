@@ -3,7 +3,7 @@ add_custom_target(fuzzers)
 # Each runs briefly under ctest, with a fixed seed. For a long run, give its program a folder to grow.
 function(kubenet_fuzzer name seeds)
   add_executable(fuzz_${name} ${name}.cpp)
-  target_link_libraries(fuzz_${name} PRIVATE kubenet_records)
+  target_link_libraries(fuzz_${name} PRIVATE kubenet_config)
   target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
   add_dependencies(fuzzers fuzz_${name})
   set(corpus ${CMAKE_CURRENT_BINARY_DIR}/${name}-corpus)

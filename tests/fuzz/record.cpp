@@ -1,5 +1,5 @@
 #include "fuzz.hpp"
-#include "kubenet/cni/state/codec.hpp"
+#include "kubenet/node/store/codec.hpp"
 
 namespace {
 

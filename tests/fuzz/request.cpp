@@ -1,7 +1,7 @@
 #include "kubenet/cni/protocol/request.hpp"
 #include "fuzz.hpp"
-#include "kubenet/cni/state/codec.hpp"
-#include "kubenet/cni/state/records.hpp"
+#include "kubenet/node/store/codec.hpp"
+#include "kubenet/node/store/records.hpp"
 
 // Whatever is accepted must survive being stored, and whatever is refused must give a harmless message.
 void fuzz(std::string_view input) {
@@ -18,7 +18,7 @@ void fuzz(std::string_view input) {
     return insist(kubenet::printable(diagnostics.status.error().message) ==
                   diagnostics.status.error().message);
 
-  const kubenet::Network network = updated_network({}, config, config.runtime_ranges);
+  const kubenet::Network network = updated_network({}, config.for_node(), config.runtime_ranges);
   insist(kubenet::decode_record<kubenet::Network>(encode_record(network)) == network);
   insist(kubenet::decode_record<std::vector<kubenet::Gate>>(encode_record(config.gates)) == config.gates);
   if (version) insist(kubenet::Document::parse(print_result(previous, *version)).has_value());

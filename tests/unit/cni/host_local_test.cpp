@@ -1,6 +1,6 @@
 #include "kubenet/cni/ipam/host_local.hpp"
 #include "kubenet/base/collections.hpp"
-#include "kubenet/cni/state/leases.hpp"
+#include "kubenet/node/store/leases.hpp"
 #include "unit/values.hpp"
 
 namespace kubenet {

@@ -1,9 +1,9 @@
 #pragma once
 
 #include "kubenet/base/log.hpp"
-#include "kubenet/cni/model/gate.hpp"
-#include "kubenet/cni/model/network.hpp"
 #include "kubenet/cni/protocol/result.hpp"
+#include "kubenet/node/model/gate.hpp"
+#include "kubenet/node/model/network.hpp"
 
 namespace kubenet {
 
@@ -17,10 +17,6 @@ inline constexpr auto hairpin_modes =
 
 inline constexpr auto backend_choices = spellings<std::optional<firewall::BackendKind>>(
     {{std::nullopt, "auto"}, {firewall::BackendKind::legacy, "legacy"}, {firewall::BackendKind::nft, "nft"}});
-
-inline constexpr std::uint32_t least_mtu = 68;
-inline constexpr std::uint32_t least_ipv6_mtu = 1280;
-inline constexpr std::uint32_t greatest_mtu = 65535;
 
 struct PodSysctl {
   std::string key;                      // as the config spells it
@@ -52,6 +48,8 @@ struct Config {
   PodSettings pod;
   log::Level log_level = log::Level::warn;
   Path log_file;
+
+  [[nodiscard]] NetworkConfig for_node() const { return {network, gates}; }
 };
 
 // Reads all that it can. The result is whole only if the Field's diagnostics hold no error afterwards.

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "kubenet/cni/model/network.hpp"
 #include "kubenet/cni/protocol/result.hpp"
+#include "kubenet/node/model/network.hpp"
 
 #include <functional>
 
@@ -18,9 +18,6 @@ struct AddressBook {
 Result<std::vector<PodAddress>> choose_addresses(std::span<const RangeSet> sets,
                                                  std::vector<IpAddress> requested, const AddressBook& book);
 
-// Saturates.
-std::uint64_t capacity_of(const RangeSet& set);
-bool can_lease(const RangeSet& set, const IpAddress& address);
 std::string describe(const RangeSet& set);
 
 Dns parse_resolv_conf(std::string_view text);

@@ -4,16 +4,6 @@
 
 namespace kubenet {
 
-inline constexpr std::size_t largest_request = 16 * mebibyte;
-
-enum class Command { add, del, check, status, gc, version };
-inline constexpr auto command_names = spellings<Command>({{Command::add, "ADD"},
-                                                          {Command::del, "DEL"},
-                                                          {Command::check, "CHECK"},
-                                                          {Command::status, "STATUS"},
-                                                          {Command::gc, "GC"},
-                                                          {Command::version, "VERSION"}});
-
 // The CNI_* variables, as they came.
 struct Environment {
   std::string command;

@@ -1,7 +1,8 @@
 #pragma once
 
 #include "kubenet/base/json.hpp"
-#include "kubenet/cni/model/attachment.hpp"
+#include "kubenet/node/model/attachment.hpp"
+#include "kubenet/node/model/protocol.hpp"
 
 namespace kubenet {
 
@@ -75,9 +76,5 @@ Dns read_dns(const Field& dns);
 std::string print_result(const CniResult& result, SpecVersion version);
 std::string print_error(const Error& error, SpecVersion version);
 std::string print_versions(std::string_view asked);
-
-// The specification's number for an error, and back.
-unsigned spec_code(Errc code);
-Errc from_spec_code(unsigned code);
 
 }  // namespace kubenet

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "kubenet/cni/ops/report.hpp"
+#include "kubenet/kube/metrics.hpp"
+#include "kubenet/node/ops/report.hpp"
 
 #include <prometheus/counter.h>
 #include <prometheus/gauge.h>
@@ -8,15 +9,6 @@
 #include <prometheus/registry.h>
 
 namespace kubenet::agent {
-
-// Of one followed collection.
-struct ApiMetrics {
-  prometheus::Counter& lists;
-  prometheus::Counter& watches;
-  prometheus::Counter& events;
-  prometheus::Counter& errors;
-  prometheus::Gauge& last_contact;
-};
 
 // Of the work on the node.
 struct SyncMetrics {
@@ -34,7 +26,7 @@ class Metrics {
  public:
   Metrics();
 
-  [[nodiscard]] ApiMetrics api(const std::string& resource);
+  [[nodiscard]] kube::ApiMetrics api(const std::string& resource);
   [[nodiscard]] SyncMetrics sync();
 
   // In Prometheus's text format, followed by the node's figures if they could be read.

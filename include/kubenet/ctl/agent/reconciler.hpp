@@ -1,17 +1,17 @@
 #pragma once
 
-#include "kubenet/cni/ops/sync.hpp"
 #include "kubenet/ctl/agent/agent.hpp"
-#include "kubenet/ctl/agent/cluster.hpp"
 #include "kubenet/ctl/agent/metrics.hpp"
+#include "kubenet/kube/cluster.hpp"
+#include "kubenet/node/ops/sync.hpp"
 
 namespace kubenet::agent {
 
 // The cluster as far as it is known.
 struct ClusterView {
-  Bell changed;
-  ServiceMirror services{summarise_service, changed};
-  NodeMirror nodes{summarise_node, changed};
+  kube::Bell changed;
+  kube::ServiceMirror services{kube::summarise_service, changed};
+  kube::NodeMirror nodes{kube::summarise_node, changed};
 };
 
 // The agent's work on the node: publishes the plugin and its config, syncs, and collects dead pods.
@@ -57,7 +57,7 @@ class Reconciler {
   std::vector<std::string> peer_problems_;  // logged already
 
   mutable std::mutex mutex_;
-  std::optional<Clock::time_point> busy_since_;
+  std::optional<kube::Clock::time_point> busy_since_;
   Status readiness_ = fail(Errc::unavailable, "the first sync has not ended");
 };
 

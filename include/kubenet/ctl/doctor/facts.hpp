@@ -1,8 +1,8 @@
 #pragma once
 
-#include "kubenet/cni/ops/collect.hpp"
-#include "kubenet/cni/ops/report.hpp"
 #include "kubenet/ctl/input/conf_folder.hpp"
+#include "kubenet/node/ops/collect.hpp"
+#include "kubenet/node/ops/report.hpp"
 
 #include <map>
 #include <set>

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "kubenet/cni/ops/sync.hpp"
+#include "kubenet/cni/config/config.hpp"
+#include "kubenet/node/ops/sync.hpp"
 
 namespace kubenet::ctl {
 
@@ -22,7 +23,7 @@ struct ConfFolder {
   std::vector<ConfFile> files;  // in name order: Kubernetes uses the first
 
   // One for each network. Where two files name the same network the first wins, as in the runtimes.
-  [[nodiscard]] std::vector<Config> configs() const;
+  [[nodiscard]] std::vector<NetworkConfig> configs() const;
   [[nodiscard]] std::vector<NetworkSettings> networks() const;
 
   // The errors of all files that may be ours.

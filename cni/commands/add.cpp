@@ -1,0 +1,249 @@
+#include "admit.hpp"
+#include "call.hpp"
+#include "kubenet/base/collections.hpp"
+#include "kubenet/base/wait.hpp"
+#include "kubenet/cni/commands/pod_side.hpp"
+#include "kubenet/cni/ipam/delegated.hpp"
+#include "kubenet/cni/ipam/host_local.hpp"
+#include "kubenet/netlink/address.hpp"
+#include "kubenet/netlink/route.hpp"
+#include "kubenet/node/apply/port.hpp"
+#include "kubenet/node/apply/sysctls.hpp"
+#include "kubenet/node/ops/collect.hpp"
+#include "kubenet/node/ops/port_owners.hpp"
+#include "kubenet/node/ops/teardown.hpp"
+
+namespace kubenet {
+namespace {
+
+using namespace std::chrono_literals;
+
+Status check_range_sets(const Call& call) {
+  const auto sets =
+      Network{.settings = call.config.network, .runtime_ranges = call.config.runtime_ranges}.range_sets();
+  if (sets.empty())
+    return fail(Errc::config, "ipam.ranges: the config has no range, and the runtime gave no ipRanges");
+  for (const Family family : both_families) {
+    const auto count =
+        std::ranges::count(sets, family, [](const RangeSet& set) { return set.front().subnet.family(); });
+    if (count > 1 && call.version < SpecVersion::v0_3_0) {
+      return fail(Errc::config, "cniVersion: {} has room for one {} address; use 0.3.0 or later",
+                  spec_versions.name(call.version), family_names.name(family));
+    }
+  }
+  return {};
+}
+
+// The config with what CNI_ARGS and resolvConf add to it.
+Result<Config> complete_config(const Call& call, const CniArguments& arguments) {
+  Config config = call.config;
+  if (config.network.addressing == Addressing::host_local) TRY(check_range_sets(call));
+  if (!config.pod.mac) config.pod.mac = arguments.mac;
+  append(config.pod.requested_addresses, arguments.addresses);
+  if (config.pod.dns.empty() && !config.pod.resolv_conf.empty()) {
+    config.pod.dns =
+        parse_resolv_conf(TRY(in_context(read_file(config.pod.resolv_conf, mebibyte), "ipam.resolvConf")));
+  }
+  return config;
+}
+
+Result<Attachment> new_attachment(const Call& call, const Config& config, const CniArguments& arguments) {
+  Attachment pod{.pod_name = arguments.pod_name,
+                 .bridge = config.network.bridge,
+                 .port = config.port,
+                 .node_is_gateway = config.network.is_gateway,
+                 .lease_folder = config.network.lease_folder,
+                 .delegation = call.delegation};
+  pod.key = TRY(call.key());
+  pod.node_mac = TRY(MacAddress::random());
+  pod.pod_mac = config.pod.mac ? *config.pod.mac : TRY(MacAddress::random());
+  return pod;
+}
+
+class Addition {
+ public:
+  Addition(Node& node, const Call& call, const Config& config, Attachment pod, netlink::Namespace& netns)
+      : node_(node),
+        call_(call),
+        config_(config),
+        pod_(std::move(pod)),
+        id_(pod_.key.id()),
+        netns_(netns),
+        inside_(netns, pod_.key.ifname, config.pod),
+        admission_(node, config) {}
+
+  Result<CniResult> run() {
+    if (pod_.delegation) delegate_ = TRY(Delegate::find(*pod_.delegation));
+    const Lock lock = TRY(node_.lock_attachment(id_));
+    TRY(make_room());
+    auto result = attach();
+    if (!result && admission_.has_changed_anything()) undo();
+    return result;
+  }
+
+ private:
+  Status make_room() {
+    TRY(inside_.check_beforehand());
+    if (TRY(netlink::find_link(node_.socket(), id_.veth()))) {
+      return fail(Errc::environment,
+                  "CNI_CONTAINERID, CNI_IFNAME: {} already has {} on the network {}; DEL it first",
+                  pod_.key.container, pod_.key.ifname, pod_.key.network);
+    }
+    // A container may come back under its old id, after a crash or a reboot that skipped its DEL.
+    if (auto earlier = TRY(node_.store().attachment(id_)))
+      TRY(tear_down(node_, Remains::of(std::move(*earlier))));
+    if (!node_.claim_first_call()) return {};
+    if (const Status collected = collect_recorded(node_); !collected)
+      log::warn("{}", collected.error().message);
+    return {};
+  }
+
+  Result<CniResult> attach() {
+    const Lock alive = TRY(node_.mark_as_being_added(id_));
+    bridge_ = TRY(admit());
+    TRY(connect());
+    CniResult given{.routes = config_.pod.routes};
+    if (delegate_) given = TRY(ask_delegate(*delegate_));
+    given.routes = complete_routes(std::move(given.routes), pod_.addresses, config_.pod.default_route);
+    if (!pod_.addresses.empty()) TRY(inside_.configure(pod_.addresses, given.routes));
+    TRY(await_ipv6_gateways());
+    TRY(forget_flows_to(node_, pod_.port.host_ports));
+    CniResult result = TRY(result_with(std::move(given)));
+    TRY(inside_.finish());
+    return result;
+  }
+
+  void reclaim() {
+    const auto collected = collect_dead(node_, Mode::apply, {&config_.network, 1});
+    if (!collected) log::warn("{}", collected.error().message);
+  }
+
+  // Runtimes seldom call GC, so this is where dead pods give way.
+  Result<netlink::Link> admit() {
+    auto bridge = admission_.admit(pod_);
+    if (bridge || bridge.error().code != Errc::taken) return bridge;
+    if (!admission_.has_changed_anything()) {
+      // The obstacle may be this very attachment's lease, from a life whose record is lost.
+      const Remains own = TRY(Remains::find(node_, pod_.key, config_.network, ""));
+      if (!own.addresses.empty() && own.guest_links.empty()) TRY(tear_down(node_, own));
+      pod_.addresses.clear();
+    }
+    reclaim();
+    return admission_.admit(pod_);
+  }
+
+  Status connect() {
+    const netlink::VethPair pair{
+        {id_.veth(), pod_.node_mac}, {pod_.key.ifname, pod_.pod_mac}, pod_.mtu, bridge_.index, netns_.fd()};
+    TRY(explain_full_bridge(netlink::create_veth(node_.socket(), pair), bridge_.name));
+    // A port needs no IPv6 of its own, whose routes would slow every later change to any link.
+    TRY(set_ipv6_if_present(id_.veth(), "disable_ipv6", "1"));
+    Repairs repairs{Mode::apply};
+    TRY(repair_port(node_.socket(), pod_, TRY(netlink::get_link(node_.socket(), id_.veth())), bridge_,
+                    repairs));
+    TRY(inside_.bring_up(pod_.addresses));
+    if (config_.pod.leave_down) return {};
+    if (!TRY(await_carrier(node_.socket(), id_.veth(), 5s)))
+      return fail(Errc::io, "the link {} has no carrier", id_.veth());
+    // The kernel may take a second over this. With STP it takes far longer, which is the operator's choice.
+    TRY(await_carrier(node_.socket(), bridge_.name, 1500ms));
+    return {};
+  }
+
+  Result<bool> has_dead_neighbours() {
+    for (const Attachment& other : TRY(node_.store().attachments())) {
+      if (other.key.network == pod_.key.network && !TRY(node_.is_alive(other.key.id()))) return true;
+    }
+    return false;
+  }
+
+  Result<CniResult> ask_delegate(const Delegate& delegate) {
+    has_asked_delegate_ = true;
+    auto given = request_addresses(delegate, pod_.key, call_.environment.netns);
+    if (!given && given.error().code != Errc::try_again && TRY(has_dead_neighbours())) {
+      reclaim();
+      given = request_addresses(delegate, pod_.key, call_.environment.netns);
+    }
+    TRY(given);
+    for (auto [address, interface] : given->addresses) {
+      if (!address.gateway && pod_.node_is_gateway) address.gateway = address.cidr.first().next();
+      pod_.addresses.push_back(address);
+    }
+    TRY(admit());
+    return given;
+  }
+
+  // An address that the kernel has not finished cannot be reached, nor can neighbours be asked for from it.
+  Status await_ipv6_gateways() {
+    if (!pod_.node_is_gateway || pod_.primary_address(Family::ipv6) == nullptr) return {};
+    const netlink::Link link =
+        TRY(netlink::get_link(node_.socket(), gateway_link(pod_.bridge, pod_.port.vlans.native)));
+    const auto is_unfinished = [](const netlink::Address& address) {
+      return address.tentative && !address.duplicate;
+    };
+    TRY(wait_until(2s, [&]() -> Result<bool> {
+      for (const auto& [cidr, gateway] : pod_.addresses) {
+        if (gateway && !Cidr::link_local(Family::ipv6).contains(*gateway) &&
+            !TRY(netlink::is_local(node_.socket(), *gateway)))
+          return false;
+      }
+      return std::ranges::none_of(TRY(netlink::list_addresses(node_.socket(), link.index)), is_unfinished);
+    }));
+    return {};
+  }
+
+  Result<CniResult> result_with(CniResult given) {
+    CniResult own{
+        .interfaces = {{bridge_.name.str(), bridge_.mac.str(), bridge_.mtu},
+                       {id_.veth().str(), pod_.node_mac.str(), pod_.mtu},
+                       {pod_.key.ifname.str(), pod_.pod_mac.str(), pod_.mtu, call_.environment.netns}},
+        .routes = std::move(given.routes),
+        .dns = config_.pod.dns.empty() ? given.dns : config_.pod.dns};
+    for (const PodAddress& address : pod_.addresses)
+      own.addresses.push_back({address, own.interfaces.size() - 1});
+    if (pod_.port.vlans.native && pod_.node_is_gateway && !pod_.addresses.empty()) {
+      const auto gateway =
+          TRY(netlink::get_link(node_.socket(), gateway_link(pod_.bridge, pod_.port.vlans.native)));
+      own.interfaces.push_back({gateway.name.str(), gateway.mac.str(), gateway.mtu});
+    }
+    CniResult whole = call_.previous.value_or(CniResult{});
+    whole.extend(std::move(own));
+    return whole;
+  }
+
+  // What cannot be undone now keeps its record, for the DEL that follows.
+  void undo() {
+    Remains remains = Remains::of(pod_);
+    remains.netns = call_.environment.netns;
+    remains.patience = Delegate::short_patience();
+    if (!has_asked_delegate_) remains.delegation.reset();
+    Failures failures;
+    failures.note(tear_down(node_, remains));
+    failures.note(admission_.revert_network());
+    if (!failures.status()) log::warn("undo the failed ADD: {}", failures.status().error().message);
+  }
+
+  Node& node_;
+  const Call& call_;
+  const Config& config_;
+  Attachment pod_;
+  AttachmentId id_;
+  netlink::Namespace& netns_;
+  PodSide inside_;
+  Admission admission_;
+  netlink::Link bridge_;
+  std::optional<Delegate> delegate_;
+  bool has_asked_delegate_ = false;
+};
+
+}  // namespace
+
+Result<CniResult> add(Node& node, const Call& call) {
+  const CniArguments arguments = TRY(CniArguments::parse(call.environment.arguments));
+  const Config config = TRY(complete_config(call, arguments));
+  Attachment pod = TRY(new_attachment(call, config, arguments));
+  netlink::Namespace netns = TRY(call.open_pod());
+  return Addition{node, call, config, std::move(pod), netns}.run();
+}
+
+}  // namespace kubenet

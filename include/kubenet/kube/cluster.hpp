@@ -1,0 +1,41 @@
+#pragma once
+
+#include "kubenet/kube/mirror.hpp"
+#include "kubenet/node/model/gate.hpp"
+#include "kubenet/node/model/network.hpp"
+
+namespace kubenet::kube {
+
+struct ServiceSummary {
+  std::optional<Gate> gate;
+  bool faulty = false;
+
+  bool operator==(const ServiceSummary&) const = default;
+};
+
+struct NodeSummary {
+  std::vector<Cidr> pod_ranges;
+  std::vector<IpAddress> addresses;  // the internal ones first
+  std::string created;               // RFC 3339 in UTC, which sorts as text
+
+  bool operator==(const NodeSummary&) const = default;
+};
+
+using ServiceMirror = Mirror<ServiceSummary>;
+using NodeMirror = Mirror<NodeSummary>;
+
+// Both log what is wrong with the object.
+std::optional<ServiceSummary> summarise_service(const ApiObject& service);
+std::optional<NodeSummary> summarise_node(const ApiObject& node);
+
+struct PeerPlan {
+  std::vector<Peer> peers;  // sorted
+  std::vector<std::string> problems;
+};
+
+// The pod ranges of the nodes other than `self`, each through that node's address of the same family.
+// A range that would divert this node's own pods, or the way to any node, is left out.
+PeerPlan plan_peers(const NodeMirror::Content& nodes, const std::string& self,
+                    std::span<const Cidr> own_ranges);
+
+}  // namespace kubenet::kube

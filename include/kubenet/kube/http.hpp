@@ -1,0 +1,43 @@
+#pragma once
+
+#include "kubenet/kube/credentials.hpp"
+#include "kubenet/kube/pacing.hpp"
+
+#include <functional>
+#include <memory>
+
+namespace kubenet::kube {
+
+inline constexpr long http_ok = 200;
+
+struct HttpRequest {
+  std::string path;
+  std::vector<std::pair<std::string_view, std::string>> parameters;  // empty values are left out
+  Duration timeout;                                                  // for the whole exchange
+};
+
+// Takes the body of a 200 response piece by piece, beginning with an empty piece as soon as the status is
+// known. A failure ends the request.
+using BodyReader = std::function<Status(std::string_view piece)>;
+
+struct HttpResponse {
+  long status = 0;
+  Duration retry_after{};
+  std::string complaint;  // the start of the body, unless the status is 200
+};
+
+// GET over verified TLS, on a connection that is kept between requests. For one thread at a time.
+// It follows no redirect, and uses no proxy but that of the credentials.
+class HttpClient {
+ public:
+  HttpClient();
+
+  // Fails if no response came or it was cut short, and at once when a stop is requested.
+  Result<HttpResponse> get(const Credentials& credentials, const HttpRequest& request, const BodyReader& read,
+                           const std::stop_token& stop);
+
+ private:
+  std::unique_ptr<void, void (*)(void*)> connections_;
+};
+
+}  // namespace kubenet::kube

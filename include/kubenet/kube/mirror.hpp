@@ -1,0 +1,103 @@
+#pragma once
+
+#include "kubenet/kube/messages.hpp"
+
+#include <map>
+
+namespace kubenet::kube {
+
+// Where a Follower puts what it learns.
+class Replica {
+ public:
+  Replica() = default;
+  Replica(const Replica&) = delete;
+  Replica& operator=(const Replica&) = delete;
+  virtual ~Replica() = default;
+
+  // A list takes effect whole, at finish_list(), or not at all.
+  virtual void start_list() = 0;
+  virtual void add_listed(const ApiObject& object) = 0;
+  virtual void finish_list() = 0;
+
+  virtual void put(const ApiObject& object) = 0;
+  virtual void erase(const std::string& key) = 0;
+
+  // Whether changes on the server are arriving.
+  virtual void set_live(bool live) = 0;
+};
+
+// What matters about each object of a collection, for one writing thread and any reading ones.
+// The bell rings only when that changes, so most events of a cluster end here.
+template <typename Summary>
+class Mirror final : public Replica {
+ public:
+  using Content = std::map<std::string, Summary>;
+  using Summarise = std::function<std::optional<Summary>(const ApiObject&)>;  // nothing: of no interest
+
+  struct State {
+    std::uint64_t revision = 0;  // counts changes; 0 until the first list is complete
+    bool live = false;
+  };
+
+  Mirror(Summarise summarise, Bell& bell) : summarise_(std::move(summarise)), bell_(bell) {}
+
+  [[nodiscard]] State state() const {
+    const std::scoped_lock guard{mutex_};
+    return state_;
+  }
+
+  // The result of `read` on the content, which is at least as new as the last state().
+  template <typename Read>
+  [[nodiscard]] auto view(Read read) const {
+    const std::scoped_lock guard{mutex_};
+    return read(content_);
+  }
+
+  void start_list() override { listed_.clear(); }
+
+  void add_listed(const ApiObject& object) override {
+    if (auto summary = summarise_(object)) listed_.insert_or_assign(object.key, std::move(*summary));
+  }
+
+  void finish_list() override {
+    const std::scoped_lock guard{mutex_};
+    if (state_.revision == 0 || listed_ != content_) note_change();
+    content_ = std::exchange(listed_, {});
+  }
+
+  void put(const ApiObject& object) override {
+    std::optional<Summary> summary = summarise_(object);
+    if (!summary) return erase(object.key);
+    const std::scoped_lock guard{mutex_};
+    const auto known = content_.find(object.key);
+    if (known != content_.end() && known->second == *summary) return;
+    content_.insert_or_assign(object.key, std::move(*summary));
+    note_change();
+  }
+
+  void erase(const std::string& key) override {
+    const std::scoped_lock guard{mutex_};
+    if (content_.erase(key) != 0) note_change();
+  }
+
+  void set_live(bool live) override {
+    const std::scoped_lock guard{mutex_};
+    state_.live = live;
+  }
+
+ private:
+  void note_change() {
+    ++state_.revision;
+    bell_.ring();
+  }
+
+  Summarise summarise_;
+  Bell& bell_;
+  Content listed_;  // the writer's own
+
+  mutable std::mutex mutex_;
+  Content content_;
+  State state_;
+};
+
+}  // namespace kubenet::kube

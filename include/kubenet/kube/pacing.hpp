@@ -1,0 +1,45 @@
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <mutex>
+#include <stop_token>
+
+namespace kubenet::kube {
+
+using Clock = std::chrono::steady_clock;
+using Duration = std::chrono::milliseconds;
+
+// A random time from half of `most` to all of it, so that the nodes of a cluster do not act in step.
+Duration jittered(Duration most);
+
+// Returns early when a stop is requested.
+void rest(Duration time, const std::stop_token& stop);
+
+// Pauses that double up to a ceiling.
+class Backoff {
+ public:
+  Backoff(Duration first, Duration longest) : first_(first), longest_(longest), current_(first) {}
+
+  Duration next();
+  void reset() { current_ = first_; }
+
+ private:
+  Duration first_;
+  Duration longest_;
+  Duration current_;
+};
+
+// Any number of rings wake the one who waits once.
+class Bell {
+ public:
+  void ring();
+  void wait_until(Clock::time_point deadline, const std::stop_token& stop);
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable_any changed_;
+  bool rung_ = false;
+};
+
+}  // namespace kubenet::kube

@@ -1,0 +1,56 @@
+#pragma once
+
+#include "kubenet/base/lock.hpp"
+#include "kubenet/netlink/socket.hpp"
+#include "kubenet/node/store/store.hpp"
+
+namespace kubenet {
+
+// The namespace that this process runs in, with its records and locks. For one thread at a time.
+// Locks are taken in the order of the functions below, and then a lease folder's or the xtables lock.
+class Node {
+ public:
+  static Result<Node> open(Waits waits = Waits::in_process, StatePaths paths = {});
+
+  [[nodiscard]] netlink::Socket& socket() { return socket_; }
+  [[nodiscard]] const Store& store() const { return store_; }
+  [[nodiscard]] const StatePaths& paths() const { return paths_; }
+  [[nodiscard]] Waits waits() const { return waits_; }
+
+  // True for the first caller since the node started.
+  [[nodiscard]] bool claim_first_call() const;
+
+  // Held for the whole of a call about one attachment.
+  [[nodiscard]] Result<Lock> lock_attachment(const AttachmentId& id) const;
+
+  // Held besides by an ADD, for as long as its pod counts as alive without a veth.
+  [[nodiscard]] Result<Lock> mark_as_being_added(const AttachmentId& id) const;
+
+  // Held while dead pods are collected, so that a second collector finds the work done, not half done.
+  [[nodiscard]] Result<Lock> lock_collection() const;
+
+  // The attachment's lock, unless a call for it is running. It never waits, so it may be taken out of order.
+  [[nodiscard]] Result<std::optional<Lock>> try_lock_attachment(const AttachmentId& id) const;
+
+  // Held while records and rules are read and changed.
+  [[nodiscard]] Result<Lock> lock() const;
+
+  // A pod is dead when its veth is gone and no ADD for it is running.
+  Result<bool> is_alive(const AttachmentId& id);
+  Result<std::vector<Attachment>> live_pods();
+
+  // The global addresses of the node itself, which leaves out the gateways of `networks` and what is on `lo`.
+  Result<std::vector<IpAddress>> addresses(std::span<const Network> networks);
+
+ private:
+  Node(netlink::Socket socket, Waits waits, StatePaths paths);
+
+  [[nodiscard]] Path lock_file() const { return paths_.runtime / "lock"; }
+
+  netlink::Socket socket_;
+  Waits waits_;
+  StatePaths paths_;
+  Store store_;
+};
+
+}  // namespace kubenet

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "kubenet/node/model/attachment.hpp"
+#include "kubenet/node/model/network.hpp"
+
+#include <map>
+
+namespace kubenet {
+
+// Where the node is the pods' gateway: on the bridge itself, or in one of its VLANs.
+struct DesiredGateway {
+  VlanMembership vlans;
+  std::vector<Cidr> addresses;
+};
+
+struct DesiredBridge {
+  LinkName name;
+  std::optional<MacAddress> mac;  // should it have to be made
+  std::optional<std::uint32_t> mtu;
+  bool promiscuous = false;
+  bool vlan_filtering = false;
+  std::map<LinkName, DesiredGateway> gateways;
+  std::vector<LinkName> loopback_links;
+};
+
+// What the networks on a bridge and those of `pods` that are on it ask of it.
+DesiredBridge desired_bridge(const LinkName& name, std::span<const Network> networks,
+                             std::span<const Attachment> pods);
+
+// The node's addresses in the pod's subnets, if the node is its gateway.
+std::vector<Cidr> gateway_addresses(const Attachment& pod);
+
+}  // namespace kubenet

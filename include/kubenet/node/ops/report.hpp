@@ -1,0 +1,45 @@
+#pragma once
+
+#include "kubenet/node/apply/node.hpp"
+#include "kubenet/node/model/network.hpp"
+
+namespace kubenet {
+
+struct RangeUsage {
+  RangeSet ranges;
+  std::uint64_t capacity = 0;  // saturates for large IPv6 ranges
+  std::uint64_t leased = 0;
+
+  [[nodiscard]] std::uint64_t free() const { return capacity - leased; }
+};
+
+struct NetworkReport {
+  Network network;
+  bool recorded = true;  // false for a config that no ADD or sync has applied yet
+  std::vector<RangeUsage> usage;
+};
+
+struct PodReport {
+  Attachment attachment;
+  bool alive = true;
+};
+
+struct GateReport {
+  Gate gate;                           // as it is enforced
+  std::optional<NetworkName> network;  // from the Service list if absent
+  std::uint64_t dropped = 0;           // packets, in both families
+};
+
+struct NodeReport {
+  firewall::BackendKind backend = firewall::BackendKind::nft;
+  MarkBits mark_bits;
+  std::vector<IpAddress> addresses;  // of the node, as gates count them
+  std::vector<NetworkReport> networks;
+  std::vector<PodReport> pods;
+  std::vector<GateReport> gates;  // the stored ones
+};
+
+// The node as it stands; changes nothing. Those of `configs` that have no record yet are listed too.
+Result<NodeReport> report(Node& node, std::span<const NetworkConfig> configs = {});
+
+}  // namespace kubenet

@@ -1,0 +1,48 @@
+#pragma once
+
+#include "kubenet/node/ops/collect.hpp"
+#include "kubenet/node/ops/teardown.hpp"
+#include "kubenet/node/store/leases.hpp"
+
+namespace kubenet {
+
+// Finds attachments by each of the traces that they leave, and tears down those that are dead or judged
+// invalid. One for which a call is running is passed over. The caller holds the collection lock.
+class Sweep {
+ public:
+  enum class Verdict { keep, if_dead, remove };
+  using Judge = std::function<Verdict(const LeaseHolder&)>;
+
+  Sweep(
+      Node& node, Mode mode, Judge judge = [](const LeaseHolder&) { return Verdict::if_dead; })
+      : node_(&node), mode_(mode), judge_(std::move(judge)) {}
+
+  void records(const std::function<bool(const Attachment&)>& concerns);
+
+  // Those that no record explains. They are free only when no pod holds their address.
+  void leases(const NetworkSettings& network);
+
+  // Torn records, rules and ifb links that have outlived their pod.
+  void nameless();
+
+  // All failures, or else what was collected.
+  [[nodiscard]] Result<std::vector<Collected>> outcome() const;
+
+ private:
+  Status sweep_record(const AttachmentId& id);
+  Status sweep_holder(const NetworkSettings& network, const LeaseHolder& holder,
+                      std::vector<IpAddress> addresses, std::span<const Holder> pods);
+  Status sweep_leases(const NetworkSettings& network);
+  Status sweep_torn_leases(const NetworkSettings& network);
+  Status sweep_nameless(const AttachmentId& id);
+  Status finish(Remains remains, Collected entry);
+
+  Node* node_;
+  Mode mode_;
+  Judge judge_;
+  bool ipam_hangs_ = false;
+  Failures failures_;
+  std::vector<Collected> collected_;
+};
+
+}  // namespace kubenet

@@ -1,0 +1,90 @@
+#include "kubenet/kube/cluster.hpp"
+
+#include "kubenet/base/collections.hpp"
+#include "kubenet/base/log.hpp"
+#include "kubenet/kube/service.hpp"
+
+namespace kubenet::kube {
+namespace {
+
+std::vector<Cidr> pod_ranges_of(const Field& spec) {
+  std::vector<Field> given = spec["podCIDRs"].items();
+  if (given.empty()) given.push_back(spec["podCIDR"]);
+  std::vector<Cidr> ranges;
+  for (const Field& field : given) {
+    if (const auto range = field.as<Cidr>()) ranges.push_back(range->network());
+  }
+  return ranges;
+}
+
+std::vector<IpAddress> addresses_of(const Field& status) {
+  std::vector<IpAddress> addresses;
+  for (const std::string_view type : {"InternalIP", "ExternalIP"}) {
+    for (const Field& entry : status["addresses"].items()) {
+      if (entry["type"].text() != type) continue;
+      if (const auto address = entry["address"].as<IpAddress>()) addresses.push_back(*address);
+    }
+  }
+  return addresses;
+}
+
+// What a route for `range` would take traffic away from. `node_addresses` is sorted.
+std::optional<std::string> diverted_by(const Cidr& range, std::span<const Cidr> own_ranges,
+                                       std::span<const IpAddress> node_addresses) {
+  if (const Cidr* own = find_where(own_ranges, [&](const Cidr& each) { return each.overlaps(range); })) {
+    return fmt::format("this node's pod range {}", *own);
+  }
+  const auto address = std::lower_bound(node_addresses.begin(), node_addresses.end(), range.first());
+  if (address == node_addresses.end() || !range.contains(*address)) return std::nullopt;
+  return fmt::format("the node address {}", *address);
+}
+
+}  // namespace
+
+std::optional<ServiceSummary> summarise_service(const ApiObject& service) {
+  ServiceReading reading = read_service(service.json);
+  for (const std::string& problem : reading.problems) log::warn("{}", problem);
+  if (!reading.gate && reading.problems.empty()) return std::nullopt;
+  return ServiceSummary{std::move(reading.gate), !reading.problems.empty()};
+}
+
+std::optional<NodeSummary> summarise_node(const ApiObject& node) {
+  Diagnostics diagnostics;
+  const Field root{node.json, diagnostics};
+  NodeSummary summary{pod_ranges_of(root["spec"]), addresses_of(root["status"]),
+                      root["metadata"]["creationTimestamp"].text().value_or("")};
+  if (!diagnostics.status) log::warn("Node {}: {}", cite(node.key), diagnostics.status.error().message);
+  return summary;
+}
+
+PeerPlan plan_peers(const NodeMirror::Content& nodes, const std::string& self,
+                    std::span<const Cidr> own_ranges) {
+  std::vector<IpAddress> node_addresses;
+  for (const auto& [name, node] : nodes) append(node_addresses, node.addresses);
+  sort_unique(node_addresses);
+
+  PeerPlan plan;
+  std::map<Cidr, const NodeSummary*> owners;
+  for (const auto& [name, node] : nodes) {
+    if (name == self) continue;
+    for (const Cidr& range : node.pod_ranges) {
+      if (const auto victim = diverted_by(range, own_ranges, node_addresses)) {
+        plan.problems.push_back(fmt::format("Node {}: its pod range {} overlaps {}, and gets no route",
+                                            cite(name), range, *victim));
+        continue;
+      }
+      // A replaced machine's Node can linger with the range that its successor now holds.
+      const NodeSummary*& owner = owners[range];
+      if (owner == nullptr || owner->created < node.created) owner = &node;
+    }
+  }
+  for (const auto& [range, node] : owners) {
+    const Family family = range.family();
+    const IpAddress* via =
+        find_where(node->addresses, [&](const IpAddress& each) { return each.family() == family; });
+    plan.peers.push_back({range, via != nullptr ? std::optional{*via} : std::nullopt});
+  }
+  return plan;
+}
+
+}  // namespace kubenet::kube

@@ -1,0 +1,197 @@
+#include "kubenet/kube/yaml.hpp"
+
+#include "kubenet/base/file.hpp"
+
+#include <yaml-cpp/eventhandler.h>
+#include <yaml-cpp/yaml.h>
+#include <nlohmann/json.hpp>
+
+#include <map>
+#include <sstream>
+
+namespace kubenet::kube {
+namespace {
+
+// A scalar without quotes is a boolean or a number if JSON would read it as one. YAML 1.1's "no" stays text.
+Json plain_scalar(const std::string& text) {
+  if (equal_ignoring_case(text, "true")) return true;
+  if (equal_ignoring_case(text, "false")) return false;
+  if (text.find_first_not_of("0123456789+-.eE") != std::string::npos) return text;
+  Json number = Json::parse(text, nullptr, /*allow_exceptions=*/false);
+  return number.is_number() ? std::move(number) : Json(text);
+}
+
+// Builds JSON from the parser's events. The library's own tree would hide the cost of aliases.
+class JsonBuilder final : public YAML::EventHandler {
+ public:
+  explicit JsonBuilder(std::size_t budget) : budget_(budget) {}
+
+  std::vector<Json> take_documents() { return std::move(documents_); }
+
+  void OnDocumentStart(const YAML::Mark& mark) override {
+    // At a stray comma the library reports empty documents without end.
+    if (std::exchange(document_start_, mark.pos) == mark.pos) refuse(mark, "unexpected character");
+    anchors_.clear();
+  }
+  void OnDocumentEnd() override {}
+
+  void OnNull(const YAML::Mark& mark, YAML::anchor_t anchor) override { add({Json{}}, mark, anchor); }
+
+  void OnScalar(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
+                const std::string& text) override {
+    const bool is_text = tag == "!" || tag == "tag:yaml.org,2002:str" || expects_key();
+    add({is_text ? Json(text) : plain_scalar(text), node_cost + text.size()}, mark, anchor);
+  }
+
+  void OnAlias(const YAML::Mark& mark, YAML::anchor_t anchor) override {
+    const auto found = anchors_.find(anchor);
+    if (found == anchors_.end()) refuse(mark, "an alias refers to a node that contains it");
+    spend(found->second.cost, mark);
+    add(found->second, mark, YAML::NullAnchor);
+  }
+
+  void OnSequenceStart(const YAML::Mark& mark, const std::string& /*tag*/, YAML::anchor_t anchor,
+                       YAML::EmitterStyle::value /*style*/) override {
+    open(Json::array(), mark, anchor);
+  }
+  void OnSequenceEnd() override { close(); }
+
+  void OnMapStart(const YAML::Mark& mark, const std::string& /*tag*/, YAML::anchor_t anchor,
+                  YAML::EmitterStyle::value /*style*/) override {
+    open(Json::object(), mark, anchor);
+  }
+  void OnMapEnd() override { close(); }
+
+ private:
+  static constexpr std::size_t node_cost = 16;
+
+  struct Value {
+    Json json;
+    std::size_t cost = node_cost;  // about the bytes that a copy takes
+    std::size_t depth = 0;
+  };
+
+  struct Collection {
+    Value value;
+    YAML::Mark start;
+    YAML::anchor_t anchor;
+    std::optional<std::string> key;  // read, and waiting for its value
+  };
+
+  [[noreturn]] static void refuse(const YAML::Mark& mark, const std::string& why) {
+    throw YAML::ParserException{mark, why};
+  }
+
+  void spend(std::size_t cost, const YAML::Mark& mark) {
+    if (cost > budget_) refuse(mark, "its aliases expand too far");
+    budget_ -= cost;
+  }
+
+  void check_depth(std::size_t below, const YAML::Mark& mark) const {
+    if (open_.size() + below > deepest_json) {
+      refuse(mark, fmt::format("it is nested deeper than {} levels", deepest_json));
+    }
+  }
+
+  [[nodiscard]] bool expects_key() const {
+    return !open_.empty() && open_.back().value.json.is_object() && !open_.back().key;
+  }
+
+  void open(Json empty, const YAML::Mark& mark, YAML::anchor_t anchor) {
+    check_depth(1, mark);
+    open_.push_back({{std::move(empty), node_cost, 1}, mark, anchor});
+  }
+
+  void close() {
+    Collection done = std::move(open_.back());
+    open_.pop_back();
+    if (done.value.json.is_object()) resolve_merge_key(done.value.json, done.start);
+    add(std::move(done.value), done.start, done.anchor);
+  }
+
+  // "<<" lends a mapping the keys of others, where it lacks them.
+  static void resolve_merge_key(Json& mapping, const YAML::Mark& mark) {
+    if (!mapping.contains("<<")) return;
+    Json lenders = std::move(mapping["<<"]);
+    mapping.erase("<<");
+    if (!lenders.is_array()) lenders = Json::array({std::move(lenders)});
+    for (const Json& lender : lenders) {
+      if (!lender.is_object()) refuse(mark, "\"<<\" takes a mapping or a list of mappings");
+      mapping.insert(lender.begin(), lender.end());
+    }
+  }
+
+  void add(Value value, const YAML::Mark& mark, YAML::anchor_t anchor) {
+    check_depth(value.depth, mark);
+    if (anchor != YAML::NullAnchor) {
+      spend(value.cost, mark);
+      anchors_[anchor] = value;
+    }
+    if (open_.empty()) {
+      if (!value.json.is_null()) documents_.push_back(std::move(value.json));
+      return;
+    }
+    Collection& parent = open_.back();
+    parent.value.cost += value.cost;
+    parent.value.depth = std::max(parent.value.depth, value.depth + 1);
+    if (parent.value.json.is_array()) {
+      parent.value.json.push_back(std::move(value.json));
+    } else if (parent.key) {
+      parent.value.json[*std::exchange(parent.key, std::nullopt)] = std::move(value.json);
+    } else {
+      if (!value.json.is_string()) refuse(mark, "a key must be text");
+      parent.key = value.json.get<std::string>();
+      if (parent.value.json.contains(*parent.key)) refuse(mark, "a second key " + cite(*parent.key));
+    }
+  }
+
+  std::size_t budget_;
+  int document_start_ = -1;
+  std::vector<Collection> open_;
+  std::map<YAML::anchor_t, Value> anchors_;
+  std::vector<Json> documents_;
+};
+
+Result<std::vector<Json>> parse_yaml_stream(std::string_view text) {
+  std::string lines{text};
+  // YAML lets a carriage return alone end a line. The library does not, and one comment would hide the rest.
+  if (text.find('\n') == std::string_view::npos) std::ranges::replace(lines, '\r', '\n');
+  std::istringstream stream{std::move(lines)};
+  JsonBuilder builder{mebibyte + 8 * text.size()};
+  try {
+    for (YAML::Parser parser{stream}; parser.HandleNextDocument(builder);) {
+    }
+  } catch (const YAML::Exception& error) {
+    return fail(Errc::decode, "invalid YAML at line {}, column {}: {}", error.mark.line + 1,
+                error.mark.column + 1, printable(error.msg));
+  }
+  return builder.take_documents();
+}
+
+}  // namespace
+
+bool looks_like_json(std::string_view text) {
+  constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
+  if (text.starts_with(byte_order_mark)) text.remove_prefix(byte_order_mark.size());
+  const bool is_list = trim(text).starts_with('[');
+  text = trim(text.substr(std::min(text.find_first_not_of("[ \t\r\n"), text.size())));
+  if (!text.starts_with('{')) return is_list && text.starts_with(']');
+  text = trim(text.substr(1));
+  return text.starts_with('"') || text.starts_with('}');
+}
+
+Result<std::vector<Json>> parse_yaml_documents(std::string_view text) {
+  if (!looks_like_json(text)) return parse_yaml_stream(text);
+  std::vector<Json> documents;
+  documents.push_back(TRY(parse_json(text)));
+  return documents;
+}
+
+Result<Json> parse_yaml(std::string_view text) {
+  std::vector<Json> documents = TRY(parse_yaml_documents(text));
+  if (documents.empty()) return fail(Errc::decode, "it is empty");
+  if (documents.size() > 1) return fail(Errc::decode, "it holds {} documents, not one", documents.size());
+  return std::move(documents.front());
+}
+
+}  // namespace kubenet::kube

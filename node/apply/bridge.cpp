@@ -1,0 +1,207 @@
+#include "kubenet/node/apply/bridge.hpp"
+
+#include "kubenet/base/collections.hpp"
+#include "kubenet/base/hash.hpp"
+#include "kubenet/netlink/address.hpp"
+#include "kubenet/node/apply/port.hpp"
+#include "kubenet/node/apply/sysctls.hpp"
+
+#include <netinet/in.h>
+
+#include <linux/ip.h>
+
+namespace kubenet {
+namespace {
+
+using netlink::Link;
+
+Status explain_missing_vlans(const Status& enabled) {
+  if (!failed_with(enabled, EOPNOTSUPP)) return enabled;
+  return fail(Errc::config,
+              "vlan, vlanTrunk: this kernel has no bridge VLAN filtering (CONFIG_BRIDGE_VLAN_FILTERING); "
+              "use a kernel that has, or remove these keys");
+}
+
+// Without duplicate detection, or the link would spend its first second unable to ask for an IPv6 neighbour.
+Status bring_up_gateway(netlink::Socket& socket, const Link& link, LinkRepairs& attributes,
+                        Repairs& repairs) {
+  TRY(refuse_router_advertisements(socket, link, repairs));
+  if (!link.up && repairs.applying()) TRY(set_ipv6_if_present(link.name, "accept_dad", "0"));
+  return attributes.bring_up();
+}
+
+Status turn_on_ipv4_setting(const Link& link, int id, std::string_view name, LinkRepairs& attributes) {
+  if (link.ipv4_setting(id) != 0) return {};
+  return attributes.change(fmt::format("sysctl {} is 0, not 1", name), {.ipv4_settings = {{id, 1}}});
+}
+
+Status repair_gateway_addresses(netlink::Socket& socket, const Link& link, std::span<const Cidr> wanted,
+                                LinkRepairs& attributes) {
+  const auto present = TRY(netlink::list_addresses(socket, link.index));
+  for (const Cidr& address : wanted) {
+    if (address.family() == Family::ipv4)
+      TRY(turn_on_ipv4_setting(link, IPV4_DEVCONF_FORWARDING, "forwarding", attributes));
+    if (find_where(present, [&](const netlink::Address& other) { return other.cidr == address; }) != nullptr)
+      continue;
+    TRY(attributes.close(Difference::Kind::missing, fmt::format("gateway address {}", address), [&] {
+      return netlink::add_address(socket, link, address, netlink::DuplicateDetection::skip);
+    }));
+  }
+  return {};
+}
+
+Status create_vlan_gateway(netlink::Socket& socket, const LinkName& name, const Link& bridge) {
+  const MacAddress port_mac = TRY(MacAddress::random());
+  // The same each time, so that a rebuilt gateway fits the pods' ARP caches.
+  const std::string digits = "02" + digest({bridge.mac.str(), name.str()}, 10);
+  const MacAddress gateway_mac = TRY(
+      MacAddress::parse(fmt::format("{}.{}.{}", digits.substr(0, 4), digits.substr(4, 4), digits.substr(8))));
+  const auto port = LinkName::trusted("vethg" + digest({name.str()}, 10));
+  return explain_full_bridge(
+      netlink::create_veth(socket, {{port, port_mac}, {name, gateway_mac}, bridge.mtu, bridge.index}),
+      bridge.name);
+}
+
+// A veth pair within the node, as the bridge plugin makes it: one end a port in the VLAN, the other the
+// gateway.
+Status repair_vlan_gateway(netlink::Socket& socket, const LinkName& name, const DesiredGateway& desired,
+                           const Link& bridge, Repairs& repairs) {
+  const std::string subject = fmt::format("link {}", name);
+  if (!TRY(netlink::find_link(socket, name))) {
+    TRY(repairs.close({Difference::Kind::missing, subject},
+                      [&] { return create_vlan_gateway(socket, name, bridge); }));
+    if (!repairs.applying()) return {};
+  }
+  const Link gateway = TRY(netlink::get_link(socket, name));
+  if (const auto port = gateway.kind == "veth" && gateway.peer
+                            ? TRY(netlink::find_link(socket, *gateway.peer))
+                            : std::nullopt) {
+    LinkRepairs membership{socket, *port, fmt::format("link {}", port->name), repairs};
+    TRY(membership.join(bridge, {}, desired.vlans));
+    TRY(membership.bring_up());
+  }
+  LinkRepairs attributes{socket, gateway, subject, repairs};
+  TRY(bring_up_gateway(socket, gateway, attributes, repairs));
+  return repair_gateway_addresses(socket, gateway, desired.addresses, attributes);
+}
+
+Status open_loopback(netlink::Socket& socket, const LinkName& name, const Link& bridge, Repairs& repairs) {
+  const auto link = name == bridge.name ? bridge : TRY(netlink::find_link(socket, name));
+  if (!link) return {};
+  LinkRepairs attributes{socket, *link, fmt::format("link {}", name), repairs};
+  return turn_on_ipv4_setting(*link, IPV4_DEVCONF_ROUTE_LOCALNET, "route_localnet", attributes);
+}
+
+Status repair_bridge_attributes(netlink::Socket& socket, const DesiredBridge& desired, Link& bridge,
+                                LinkRepairs& attributes, Repairs& repairs) {
+  if (desired.vlan_filtering && !bridge.vlan_filtering) {
+    TRY(explain_missing_vlans(attributes.change("VLAN filtering is off", {.vlan_filtering = true})));
+  }
+  if (desired.mtu) TRY(attributes.set_mtu(*desired.mtu));
+  bridge.mtu = desired.mtu.value_or(bridge.mtu);
+  if (bridge.promiscuous != desired.promiscuous) {
+    TRY(attributes.change(bridge.promiscuous ? "is promiscuous" : "is not promiscuous, as hairpinMode asks",
+                          {.promiscuous = desired.promiscuous}));
+  }
+  return bring_up_gateway(socket, bridge, attributes, repairs);
+}
+
+bool is_recorded_gateway(const Cidr& address, std::span<const Network> networks) {
+  return std::ranges::any_of(networks, [&](const Network& network) {
+    return contains(network.ranges(), address, &Range::gateway_address);
+  });
+}
+
+}  // namespace
+
+Result<std::optional<Link>> find_bridge(netlink::Socket& socket, const LinkName& name) {
+  auto link = TRY(netlink::find_link(socket, name));
+  if (link && link->kind != "bridge")
+    return fail(Errc::config, "bridge: {} exists and is not a bridge; choose another name", cite(name.str()));
+  return link;
+}
+
+Result<bool> adopt_bridge_mac(Network& network, const std::optional<Link>& bridge,
+                              std::span<const Network> others) {
+  const auto before = network.bridge_mac;
+  const bool has_own =
+      bridge && bridge->mac != MacAddress{};  // one that was never pinned loses it with its last port
+  if (has_own) network.bridge_mac = bridge->mac;
+  if (!network.bridge_mac) network.bridge_mac = desired_bridge(network.settings.bridge, others, {}).mac;
+  if (!network.bridge_mac) network.bridge_mac = TRY(MacAddress::random());
+  return network.bridge_mac != before || (bridge && !has_own);
+}
+
+Status pin_bridge_mac(netlink::Socket& socket, const Network& network, const std::optional<Link>& bridge) {
+  return bridge ? netlink::change_link(socket, *bridge, {.mac = network.bridge_mac}) : Status{};
+}
+
+Result<std::optional<Link>> repair_bridge(netlink::Socket& socket, const DesiredBridge& desired,
+                                          std::optional<Link> bridge, Repairs& repairs) {
+  const std::string subject = fmt::format("bridge {}", desired.name);
+  if (!bridge) {
+    const MacAddress mac = desired.mac ? *desired.mac : TRY(MacAddress::random());
+    TRY(repairs.close({Difference::Kind::missing, subject},
+                      [&] { return netlink::create_bridge(socket, desired.name, mac); }));
+    if (!repairs.applying()) return std::nullopt;
+    bridge = TRY(netlink::get_link(socket, desired.name));
+  }
+  LinkRepairs attributes{socket, *bridge, subject, repairs};
+  TRY(repair_bridge_attributes(socket, desired, *bridge, attributes, repairs));
+  for (const auto& [name, gateway] : desired.gateways) {
+    TRY(name == desired.name ? repair_gateway_addresses(socket, *bridge, gateway.addresses, attributes)
+                             : repair_vlan_gateway(socket, name, gateway, *bridge, repairs));
+  }
+  for (const LinkName& name : desired.loopback_links) TRY(open_loopback(socket, name, *bridge, repairs));
+  return bridge;
+}
+
+Result<std::vector<Cidr>> addresses_in_the_way(netlink::Socket& socket, const Attachment& pod,
+                                               const Link& link, std::span<const Network> networks) {
+  const std::vector<Cidr> gateways = gateway_addresses(pod);
+  std::vector<Cidr> others;
+  std::vector<Cidr> missing = gateways;
+  for (const netlink::Address& present : TRY(netlink::list_addresses(socket, link.index))) {
+    std::erase(missing, present.cidr);
+    if (present.global && !contains(gateways, present.cidr) && !is_recorded_gateway(present.cidr, networks))
+      others.push_back(present.cidr);
+  }
+  std::erase_if(others, [&](const Cidr& other) {
+    return std::ranges::none_of(missing, [&](const Cidr& gateway) {
+      return gateway.family() == other.family() &&
+             (gateway.family() == Family::ipv4 || gateway.overlaps(other));
+    });
+  });
+  return others;
+}
+
+Status close_loopback(netlink::Socket& socket, const Network& network) {
+  for (const LinkName& name : network.loopback_links) {
+    if (const auto link = TRY(netlink::find_link(socket, name))) {
+      TRY(netlink::change_link(socket, *link, {.ipv4_settings = {{IPV4_DEVCONF_ROUTE_LOCALNET, 0}}}));
+    }
+  }
+  return {};
+}
+
+Status remove_bridge_if_unused(netlink::Socket& socket, const LinkName& name, Waits waits, Repairs& repairs) {
+  const auto bridge = TRY(netlink::find_link(socket, name));
+  if (!bridge || bridge->kind != "bridge") return {};
+  std::vector<LinkName> doomed;
+  for (const Link& port : TRY(netlink::list_links(socket, bridge->index))) {
+    const auto peer = port.kind == "veth" && port.peer && !port.peer_namespace
+                          ? TRY(netlink::find_link(socket, *port.peer))
+                          : std::nullopt;
+    if (!peer || !peer->name.str().starts_with(name.str() + '.')) return {};
+    doomed.push_back(peer->name);
+  }
+  doomed.push_back(name);
+  for (const LinkName& link : doomed) {
+    TRY(repairs.close(
+        {Difference::Kind::surplus, fmt::format("{} {}", link == name ? "bridge" : "link", link)},
+        [&] { return netlink::delete_link(socket, link, waits); }));
+  }
+  return {};
+}
+
+}  // namespace kubenet

@@ -1,0 +1,98 @@
+#include "kubenet/node/ops/purge.hpp"
+
+#include "kubenet/base/collections.hpp"
+#include "kubenet/node/apply/bridge.hpp"
+#include "kubenet/node/apply/peers.hpp"
+#include "kubenet/node/apply/rules.hpp"
+#include "kubenet/node/ops/sweep.hpp"
+
+namespace kubenet {
+namespace {
+
+// kubenet's pods wherever they are, and other plugins' pods on its bridges.
+Result<std::vector<std::string>> attached_pods(Node& node, std::span<const NetworkSettings> networks) {
+  std::vector<std::string> names;
+  for (const Attachment& pod : TRY(node.live_pods())) names.push_back(printable(pod.display_name()));
+  const std::vector<netlink::Link> links = TRY(netlink::list_links(node.socket()));
+  for (const netlink::Link& link : links) {
+    const auto id = AttachmentId::of_veth(link.name);
+    const auto* bridge =
+        find_where(links, [&](const netlink::Link& other) { return other.index == link.master; });
+    const bool is_guest = bridge != nullptr && contains(networks, bridge->name, &NetworkSettings::bridge);
+    if (leads_to_pod(link) && (id ? !node.store().has(*id) : is_guest))
+      names.push_back("the pod behind " + printable(link.name.str()));
+  }
+  return names;
+}
+
+// Other plugins' pods keep their links and leases.
+Status remove_pods(Node& node, std::span<const NetworkSettings> networks, Repairs& repairs) {
+  const Lock lock = TRY(node.lock_collection());
+  Sweep ours{node, Mode::apply, [](const LeaseHolder&) { return Sweep::Verdict::remove; }};
+  ours.records([](const Attachment&) { return true; });
+  for (const netlink::Link& link : TRY(netlink::list_links(node.socket()))) {
+    if (leads_to_pod(link) && AttachmentId::of_veth(link.name))
+      TRY(netlink::delete_link(node.socket(), link.name, node.waits()));
+  }
+  Sweep rest{node, Mode::apply};
+  for (const NetworkSettings& network : networks) rest.leases(network);
+  rest.nameless();
+  for (const Sweep* sweep : {&ours, &rest}) {
+    for (const Collected& pod : TRY(sweep->outcome()))
+      repairs.note({Difference::Kind::surplus, "pod " + printable(pod.name)});
+  }
+  return {};
+}
+
+// The folder itself may be a mount point.
+Status empty_and_remove(const Path& folder) {
+  std::error_code error;
+  for (const std::string& name : TRY(list_folder(folder))) {
+    std::filesystem::remove_all(folder / name, error);
+    if (error) return system_failure(error.value(), "remove " + printable((folder / name).native()));
+  }
+  std::filesystem::remove(folder, error);
+  return {};
+}
+
+Status remove_lease_folder(const NetworkSettings& network) {
+  const LeaseFolder leases{network.lease_folder};
+  if (!leases.exists() || !TRY(leases.addresses()).empty()) return {};
+  for (const std::string& name : TRY(list_folder(network.lease_folder))) {
+    if (name == "lock" || name.starts_with("last_reserved_ip."))
+      TRY(remove_file(network.lease_folder / name));
+  }
+  std::error_code ignored;  // whatever else is there is not kubenet's
+  std::filesystem::remove(network.lease_folder, ignored);
+  return {};
+}
+
+}  // namespace
+
+Result<std::vector<Difference>> purge(Node& node, AttachedPods pods,
+                                      std::span<const NetworkSettings> unrecorded) {
+  const std::vector<Network> recorded = TRY(node.store().networks());
+  std::vector<NetworkSettings> networks{unrecorded.begin(), unrecorded.end()};
+  for (const Network& network : recorded) networks.push_back(network.settings);
+  if (const auto names = TRY(attached_pods(node, networks)); !names.empty() && pods == AttachedPods::refuse) {
+    return fail(Errc::taken, "pods are still attached: {}", fmt::join(names, ", "));
+  }
+  Repairs repairs{Mode::apply};
+  TRY(remove_pods(node, networks, repairs));
+
+  const Lock lock = TRY(node.lock());
+  TRY(Applied::withdraw(node.paths().runtime));
+  for (const Network& network : recorded) TRY(close_loopback(node.socket(), network));
+  auto firewall = TRY(firewall::Firewall::open(firewall::BackendKind::nft, node.waits()));
+  TRY(repair_rules(firewall, empty_goal(), repairs));
+  TRY(repair_peer_routes(node.socket(), {}, repairs));
+  for (const NetworkSettings& network : networks) {
+    TRY(remove_bridge_if_unused(node.socket(), network.bridge, node.waits(), repairs));
+    TRY(remove_lease_folder(network));
+  }
+  TRY(empty_and_remove(node.paths().durable));
+  TRY(empty_and_remove(node.paths().runtime));
+  return repairs.take();
+}
+
+}  // namespace kubenet

@@ -1,0 +1,71 @@
+#include "kubenet/node/ops/report.hpp"
+
+#include "kubenet/base/collections.hpp"
+#include "kubenet/firewall/firewall.hpp"
+#include "kubenet/node/desired/features.hpp"
+#include "kubenet/node/store/leases.hpp"
+#include "kubenet/node/store/records.hpp"
+
+namespace kubenet {
+namespace {
+
+Result<NetworkReport> report_network(const Network& network, bool recorded) {
+  NetworkReport entry{network, recorded};
+  const std::vector<IpAddress> leased = TRY(LeaseFolder{network.settings.lease_folder}.addresses());
+  for (const RangeSet& set : network.range_sets()) {
+    const auto count =
+        std::ranges::count_if(leased, [&](const IpAddress& address) { return can_lease(set, address); });
+    entry.usage.push_back({set, capacity_of(set), static_cast<std::uint64_t>(count)});
+  }
+  return entry;
+}
+
+Result<std::uint64_t> dropped_by(firewall::Firewall& firewall, const Gate& gate, std::string_view chain) {
+  std::uint64_t packets = 0;
+  for (const Family family : both_families) {
+    if (gate.node_ports.empty() && !contains(gate.addresses, family, &IpAddress::family)) continue;
+    for (const firewall::StoredRule& stored :
+         TRY(firewall.rules(chains::id(family, firewall::Table::mangle, chain)))) {
+      if (stored.rule.target_as<firewall::Jump>() != nullptr) packets += stored.packets;
+    }
+  }
+  return packets;
+}
+
+Status report_gates(firewall::Firewall& firewall, std::vector<Gate> gates,
+                    const std::optional<NetworkName>& network, NodeReport& into) {
+  const auto names = features::gate_chains(network ? owners::gates(*network) : owners::services(), gates);
+  for (std::size_t i = 0; i < gates.size(); ++i) {
+    const std::uint64_t dropped = TRY(dropped_by(firewall, gates[i], names[i]));
+    into.gates.push_back({std::move(gates[i]), network, dropped});
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<NodeReport> report(Node& node, std::span<const NetworkConfig> configs) {
+  NodeReport whole;
+  Records records = TRY(Records::load(node.store()));
+  for (const Network& network : records.networks)
+    whole.networks.push_back(TRY(report_network(network, true)));
+  for (const NetworkConfig& config : configs) {
+    if (records.network(config.network.name) != nullptr) continue;
+    records.put(updated_network(records, config));
+    whole.networks.push_back(TRY(report_network(records.networks.back(), false)));
+  }
+  for (Attachment& pod : TRY(node.store().attachments())) {
+    const bool alive = TRY(node.is_alive(pod.key.id()));
+    whole.pods.push_back({std::move(pod), alive});
+  }
+  whole.addresses = TRY(node.addresses(records.networks));
+  whole.mark_bits = records.mark_bits();
+
+  auto firewall = TRY(firewall::Firewall::open(records.backend(), node.waits()));
+  whole.backend = firewall.kind();
+  for (auto& [name, gates] : records.gates) TRY(report_gates(firewall, std::move(gates), name, whole));
+  if (records.services) TRY(report_gates(firewall, records.services->effective(), std::nullopt, whole));
+  return whole;
+}
+
+}  // namespace kubenet

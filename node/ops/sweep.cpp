@@ -1,0 +1,150 @@
+#include "kubenet/node/ops/sweep.hpp"
+
+#include "kubenet/base/collections.hpp"
+#include "kubenet/firewall/firewall.hpp"
+#include "kubenet/node/desired/chains.hpp"
+#include "kubenet/node/store/records.hpp"
+
+namespace kubenet {
+namespace {
+
+bool holds_any(const Holder& pod, std::span<const IpAddress> addresses) {
+  return std::ranges::any_of(addresses,
+                             [&](const IpAddress& address) { return contains(pod.addresses, address); });
+}
+
+Result<std::vector<AttachmentId>> owners_of_rules(Node& node) {
+  Records records;
+  records.networks = TRY(node.store().networks());
+  auto firewall = TRY(firewall::Firewall::open(records.backend(), node.waits()));
+  std::vector<AttachmentId> ids;
+  for (const firewall::ChainId& chain : chains::shared_by_pods()) {
+    for (const firewall::StoredRule& stored : TRY(firewall.rules(chain))) {
+      const auto owner = firewall::Owner::of(stored.rule);
+      if (auto id = owner ? owners::pod_of(*owner) : std::nullopt) ids.push_back(std::move(*id));
+    }
+  }
+  return ids;
+}
+
+Result<std::vector<AttachmentId>> ids_in_any_trace(Node& node) {
+  std::vector<AttachmentId> ids = TRY(node.store().attachment_ids());
+  append(ids, TRY(owners_of_rules(node)));
+  for (const netlink::Link& link : TRY(netlink::list_links(node.socket()))) {
+    if (auto id = AttachmentId::of_ifb(link.name)) ids.push_back(std::move(*id));
+  }
+  sort_unique(ids);
+  return ids;
+}
+
+}  // namespace
+
+void Sweep::records(const std::function<bool(const Attachment&)>& concerns) {
+  const auto pods = node_->store().attachments();
+  if (!failures_.note(pods)) return;
+  for (const Attachment& pod : *pods) {
+    if (concerns(pod)) failures_.note(sweep_record(pod.key.id()));
+  }
+}
+
+void Sweep::leases(const NetworkSettings& network) {
+  if (!LeaseFolder{network.lease_folder}.exists()) return;
+  failures_.note(sweep_leases(network));
+  failures_.note(sweep_torn_leases(network));
+}
+
+void Sweep::nameless() {
+  const auto ids = ids_in_any_trace(*node_);
+  if (!failures_.note(ids)) return;
+  for (const AttachmentId& id : *ids) failures_.note(sweep_nameless(id));
+}
+
+Result<std::vector<Collected>> Sweep::outcome() const {
+  TRY(failures_.status());
+  return collected_;
+}
+
+Status Sweep::sweep_record(const AttachmentId& id) {
+  const auto idle = TRY(node_->try_lock_attachment(id));
+  auto pod = idle ? TRY(node_->store().attachment(id)) : std::nullopt;  // anew, now that it cannot change
+  if (!pod) return {};
+  const Verdict verdict = judge_({pod->key.container, pod->key.ifname});
+  if (verdict == Verdict::keep || (verdict == Verdict::if_dead && TRY(node_->is_alive(id)))) return {};
+  if (pod->delegation && ipam_hangs_) return {};
+  Remains remains = Remains::of(*pod);
+  remains.search_widely = true;  // no DEL has come for the plugins that were chained to it either
+  return finish(remains, {pod->key.network, pod->display_name(), remains.addresses});
+}
+
+Status Sweep::sweep_leases(const NetworkSettings& network) {
+  std::map<LeaseHolder, std::vector<IpAddress>> by_holder;
+  for (const auto& [address, holder] : TRY(LeaseFolder{network.lease_folder}.leases())) {
+    if (holder && holder->ifname) by_holder[*holder].push_back(address);
+  }
+  const std::vector<Holder> pods = TRY(survey(node_->socket()));
+  for (auto& [holder, addresses] : by_holder)
+    failures_.note(sweep_holder(network, holder, std::move(addresses), pods));
+  return {};
+}
+
+Status Sweep::sweep_holder(const NetworkSettings& network, const LeaseHolder& holder,
+                           std::vector<IpAddress> addresses, std::span<const Holder> pods) {
+  const AttachmentKey key{network.name, holder.container, holder.ifname.value_or(LinkName{})};
+  const Verdict verdict = judge_(holder);
+  const auto idle = verdict == Verdict::keep ? std::nullopt : TRY(node_->try_lock_attachment(key.id()));
+  if (!idle || TRY(node_->store().attachment(key.id()))) return {};
+
+  const auto is_held = [&](const Holder& pod) { return holds_any(pod, addresses); };
+  Remains remains{.id = key.id(), .key = key, .lease_folder = network.lease_folder, .addresses = addresses};
+  if (TRY(node_->is_alive(key.id())) || std::ranges::any_of(pods, is_held)) {
+    if (verdict == Verdict::if_dead) return {};
+    remains = TRY(Remains::find(*node_, key, network, ""));
+    // A pod that is not to go with this attachment keeps its address, whatever the lease says.
+    const auto is_another = [&](const Holder& pod) {
+      return is_held(pod) && pod.port.name != key.id().veth() &&
+             !contains(remains.guest_links, pod.port.name);
+    };
+    if (std::ranges::any_of(pods, is_another)) return {};
+  }
+  return finish(std::move(remains), {network.name, holder.container.str(), std::move(addresses)});
+}
+
+// Leases that name no attachment: empty, cut short, or from the first versions of host-local.
+Status Sweep::sweep_torn_leases(const NetworkSettings& network) {
+  const LeaseFolder folder{network.lease_folder};
+  const auto is_torn = [](const Lease& lease) { return !lease.holder || !lease.holder->ifname; };
+  if (std::ranges::none_of(TRY(folder.leases()), is_torn)) return {};
+
+  const Lock node_lock = TRY(lock_if_possible(node_->lock()));
+  const Lock lease_lock = TRY(lock_if_possible(folder.lock()));
+  std::vector<IpAddress> held;
+  for (Holder& pod : TRY(survey(node_->socket()))) append(held, std::move(pod.addresses));
+  for (Attachment& pod : TRY(node_->live_pods())) append(held, Remains::of(std::move(pod)).addresses);
+  for (const Lease& lease : TRY(folder.leases())) {
+    if (!is_torn(lease) || contains(held, lease.address) ||
+        (lease.holder && judge_(*lease.holder) == Verdict::keep))
+      continue;
+    if (mode_ == Mode::apply) TRY(folder.remove(lease.address));
+    collected_.push_back({network.name,
+                          lease.holder ? lease.holder->container.str() : "an unreadable lease",
+                          {lease.address}});
+  }
+  return {};
+}
+
+Status Sweep::sweep_nameless(const AttachmentId& id) {
+  const auto idle = TRY(node_->try_lock_attachment(id));
+  if (!idle || TRY(node_->is_alive(id)) || TRY(node_->store().attachment(id))) return {};
+  return finish({.id = id}, {.name = id.veth().str()});
+}
+
+Status Sweep::finish(Remains remains, Collected entry) {
+  remains.patience = Delegate::short_patience();
+  const Status removed = mode_ == Mode::apply ? tear_down(*node_, remains) : Status{};
+  ipam_hangs_ |= !removed && remains.delegation && removed.error().code == Errc::try_again;
+  TRY(in_context(removed, "release what {} holds", printable(entry.name)));
+  collected_.push_back(std::move(entry));
+  return {};
+}
+
+}  // namespace kubenet

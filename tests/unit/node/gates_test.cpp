@@ -1,0 +1,174 @@
+#include "kubenet/base/collections.hpp"
+#include "kubenet/node/desired/desired.hpp"
+#include "kubenet/node/desired/features.hpp"
+#include "unit/values.hpp"
+
+#include <rapidcheck.h>
+
+namespace kubenet {
+namespace {
+
+// The contract, said as plainly as it can be.
+bool oracle_admits(const std::vector<Gate>& gates, const Connection& packet, const IpAddress& node) {
+  for (const Gate& gate : gates) {
+    const bool at_address = contains(gate.addresses, packet.destination) &&
+                            (gate.ports.empty() || contains(gate.ports, packet.port));
+    const bool at_node_port = packet.to_node && contains(gate.node_ports, packet.port);
+    const auto in_range = [&](const IpAddress& address) {
+      return std::ranges::any_of(gate.sources, [&](const Cidr& range) { return range.contains(address); });
+    };
+    const bool from_itself = in_range(node) && contains(gate.addresses, packet.source);
+    if ((at_address || at_node_port) && !in_range(packet.source) && !from_itself) return false;
+  }
+  return true;
+}
+
+// Takes a new connection through the rules, as the kernel would.
+class PacketWalk {
+ public:
+  PacketWalk(const firewall::Ruleset& rules, const Connection& packet) : rules_(&rules), packet_(packet) {}
+
+  bool admits(std::string_view chain = chains::gates, int depth = 1) {
+    deepest = std::max(deepest, depth);
+    const auto found =
+        rules_->chains.find(chains::id(packet_.source.family(), firewall::Table::mangle, chain));
+    if (found == rules_->chains.end()) return true;
+    for (const firewall::Rule& rule : found->second) {
+      ++steps;
+      if (!std::ranges::all_of(rule.matches(), [&](const firewall::Match& match) { return holds(match); }))
+        continue;
+      if (rule.target_as<firewall::Return>() != nullptr) return true;
+      if (rule.target_as<firewall::Drop>() != nullptr) return false;
+      if (const auto* jump = rule.target_as<firewall::Jump>();
+          jump != nullptr && !admits(jump->chain, depth + 1))
+        return false;
+    }
+    return true;
+  }
+
+  int steps = 0;
+  int deepest = 0;
+
+ private:
+  [[nodiscard]] bool holds(const firewall::Match& match) const {
+    return std::visit(
+        Overloaded{[&](const firewall::Source& m) { return m.value.contains(packet_.source); },
+                   [&](const firewall::Destination& m) { return m.value.contains(packet_.destination); },
+                   [&](const firewall::LocalDestination&) { return packet_.to_node; },
+                   [&](const firewall::DestinationPorts& m) {
+                     const auto [protocol, number] = packet_.port;
+                     return m.value.protocol == protocol && m.value.first <= number && number <= m.value.last;
+                   },
+                   [](const auto&) { return false; }},
+        match);
+  }
+
+  const firewall::Ruleset* rules_;
+  Connection packet_;
+};
+
+firewall::Ruleset rules_for(const std::vector<Gate>& gates, std::vector<IpAddress> node = {}) {
+  return desired_rules({.services = ServiceGates{gates, true}}, {std::move(node)});
+}
+
+// From a small space, so that gates, ranges and packets often meet.
+IpAddress drawn_address(Family family) {
+  const int high = *rc::gen::element(0, 1, 16, 200);
+  const int low = *rc::gen::element(0, 1, 2, 15, 16, 255);
+  return ip(family == Family::ipv4 ? fmt::format("10.0.{}.{}", high, low)
+                                   : fmt::format("fd00:{:x}::{:x}", high, low));
+}
+
+Port drawn_port() {
+  return {*rc::gen::element(Protocol::tcp, Protocol::udp),
+          *rc::gen::element<std::uint16_t>(1, 80, 81, 443, 4096, 30000, 30016, 65535)};
+}
+
+Gate drawn_gate() {
+  const auto few = [](const auto& draw) {
+    std::vector<decltype(draw())> drawn;
+    for (int count = *rc::gen::element(0, 1, 2, 3); count > 0; --count) drawn.push_back(draw());
+    return drawn;
+  };
+  const auto any_address = [] { return drawn_address(*rc::gen::element(Family::ipv4, Family::ipv6)); };
+  Gate gate{.name = *rc::gen::element<std::string>("a", "b", "c d\"")};
+  gate.addresses = few(any_address);
+  gate.ports = few(drawn_port);
+  gate.node_ports = few(drawn_port);
+  gate.sources = few([&] {
+    return Cidr{any_address(), *rc::gen::element(0U, 17U, 24U, 28U, 32U, 124U, 128U)}.network();
+  });
+  return gate;
+}
+
+TEST(Gates, AgreeWithTheOracle) {
+  setenv("RC_PARAMS", "seed=1 max_success=150 noshrink=1", 0);
+  EXPECT_TRUE(rc::check([] {
+    std::vector<Gate> gates(*rc::gen::element(1, 2, 5, 20, 120));
+    std::ranges::generate(gates, drawn_gate);
+    const Family family = *rc::gen::element(Family::ipv4, Family::ipv6);
+    const IpAddress node = drawn_address(family);
+    const firewall::Ruleset rules = rules_for(gates, {node});
+    for (int i = 0; i < 60; ++i) {
+      const Connection packet{drawn_address(family), drawn_address(family), drawn_port(),
+                              *rc::gen::element(true, false, false)};
+      const bool expected = oracle_admits(gates, packet, node);
+      const auto is_denial = [](const GateDecision& decision) { return !decision.admitted_by; };
+      RC_ASSERT(PacketWalk(rules, packet).admits() == expected);
+      RC_ASSERT(std::ranges::none_of(decide(gates, packet, {&node, 1}), is_denial) == expected);
+    }
+  }));
+}
+
+// Each has an address and a node port of its own.
+std::vector<Gate> many_gates(int count) {
+  std::vector<Gate> gates;
+  gates.reserve(count);
+  for (int i = 0; i < count; ++i) {
+    gates.push_back({fmt::format("default/web-{}", i),
+                     {ip(fmt::format("198.18.{}.{}", i / 250, i % 250))},
+                     {{Protocol::tcp, 443}},
+                     {{Protocol::tcp, static_cast<std::uint16_t>(30000 + i)}},
+                     {cidr("192.0.2.0/24")}});
+  }
+  return gates;
+}
+
+TEST(Gates, AreFoundInFewStepsAmongThousands) {
+  const std::vector<Gate> gates = many_gates(5000);
+  const firewall::Ruleset rules = rules_for(gates);
+  for (const std::size_t i : {0, 2500, 4999}) {
+    for (const Connection& packet :
+         {Connection{ip("10.0.0.1"), gates[i].addresses[0], gates[i].ports[0]},
+          Connection{ip("10.0.0.1"), ip("10.0.0.2"), gates[i].node_ports[0], true}}) {
+      PacketWalk walk{rules, packet};
+      EXPECT_FALSE(walk.admits());
+      EXPECT_LT(walk.steps, 70);
+    }
+  }
+}
+
+TEST(Gates, StayWithinTheKernelsJumpLimit) {
+  std::vector<Gate> gates;
+  for (unsigned bit = 4; bit < 128; ++bit) {  // each level of the tree sheds only a few
+    gates.push_back({"deep", {Cidr{ip("fd00::"), bit}.last()}, {}, {}, {cidr("fd01::/16")}});
+  }
+  const firewall::Ruleset rules = rules_for(gates);
+  PacketWalk walk{rules, {ip("fd02::1"), gates.back().addresses[0], {Protocol::tcp, 80}}};
+  EXPECT_FALSE(walk.admits());
+  EXPECT_LT(walk.deepest, 16);
+}
+
+TEST(Gates, ChangeOnlyTheirOwnChain) {
+  std::vector<Gate> gates = many_gates(600);
+  const firewall::Ruleset before = rules_for(gates);
+  gates[300].sources = {cidr("203.0.113.0/24")};
+  std::vector<std::string> changed;
+  for (const auto& [chain, rules] : rules_for(gates).chains) {
+    if (before.chains.at(chain) != rules) changed.push_back(chain.name);
+  }
+  EXPECT_THAT(changed, ElementsAre(features::gate_chains(owners::services(), gates)[300]));
+}
+
+}  // namespace
+}  // namespace kubenet
