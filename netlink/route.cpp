@@ -75,6 +75,19 @@ Message route_request(int type, int flags, const Route& route) {
   return message;
 }
 
+// Hands over the kernel's routing decision for an address, if packets to it go anywhere.
+Status look_up(Socket& socket, const IpAddress& address, unsigned flags, const Socket::Handler& handler) {
+  Message message{RTM_GETROUTE, 0,
+                  rtmsg{.rtm_family = address_family(address.family()),
+                        .rtm_dst_len = static_cast<std::uint8_t>(address.bits()),
+                        .rtm_flags = flags}};
+  message.put_bytes(RTA_DST, address.bytes());
+  const Status found = socket.request(message, handler);
+  // No route, an unreachable, prohibit or blackhole route, and no such family.
+  return in_context(ignoring(found, ENETUNREACH, EHOSTUNREACH, EACCES, EINVAL, EOPNOTSUPP), "route {}",
+                    address);
+}
+
 }  // namespace
 
 std::string Route::str() const {
@@ -106,17 +119,21 @@ Status delete_route(Socket& socket, const Route& route) {
   return in_context(deleted, "remove the route to {}", route);
 }
 
+Result<std::optional<Route>> route_to(Socket& socket, const IpAddress& address) {
+  // Unless asked, IPv4 calls every table the main one. IPv6 refuses the question.
+  const unsigned real_table = address.family() == Family::ipv4 ? RTM_F_LOOKUP_TABLE : 0;
+  std::optional<Route> route;
+  TRY(look_up(socket, address, RTM_F_FIB_MATCH | real_table, [&](const nlmsghdr& reply) {
+    const auto hops = read_routes(reply, address.family());
+    if (hops && !hops->empty()) route = hops->front();
+  }));
+  return route;
+}
+
 Result<bool> is_local(Socket& socket, const IpAddress& address) {
-  Message message{RTM_GETROUTE, 0,
-                  rtmsg{.rtm_family = address_family(address.family()),
-                        .rtm_dst_len = static_cast<std::uint8_t>(address.bits())}};
-  message.put_bytes(RTA_DST, address.bytes());
   bool local = false;
-  const Status found = socket.request(
-      message, [&](const nlmsghdr& reply) { local = Reply<rtmsg>{reply}.header.rtm_type == RTN_LOCAL; });
-  // No route, an unreachable, prohibit or blackhole route, and no such family.
-  TRY(in_context(ignoring(found, ENETUNREACH, EHOSTUNREACH, EACCES, EINVAL, EOPNOTSUPP), "route {}",
-                 address));
+  TRY(look_up(socket, address, 0,
+              [&](const nlmsghdr& reply) { local = Reply<rtmsg>{reply}.header.rtm_type == RTN_LOCAL; }));
   return local;
 }
 

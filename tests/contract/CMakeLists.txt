@@ -1,1 +1,2 @@
-kubenet_test(contract_tests LABEL contract LIBRARIES kubenet_firewall SOURCES encoding_test.cpp converge_test.cpp)
+kubenet_test(contract_tests LABEL contract LIBRARIES kubenet_firewall SOURCES
+  encoding_test.cpp converge_test.cpp route_test.cpp)

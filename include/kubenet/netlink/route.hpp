@@ -36,6 +36,10 @@ Result<std::vector<Route>> default_routes(Socket& socket, Family family);
 Status add_route(Socket& socket, const Route& route);
 Status delete_route(Socket& socket, const Route& route);
 
+// The route that packets to this address take, as it stands in its table, with its first next hop.
+// Nothing if they are delivered here or nowhere.
+Result<std::optional<Route>> route_to(Socket& socket, const IpAddress& address);
+
 // Whether packets to this address are delivered here.
 Result<bool> is_local(Socket& socket, const IpAddress& address);
 
