@@ -14,7 +14,6 @@ function(kubenet_import_archive target module archive)
 endfunction()
 
 kubenet_import_archive(md libmd libmd.a)
-kubenet_import_archive(nl libnl-3.0 libnl-3.a)
 kubenet_import_archive(nftnl libnftnl libnftnl.a)
 
 # Debian has no archives of libiptc; firewall/legacy/library.cpp carries these two files instead.

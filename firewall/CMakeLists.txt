@@ -6,8 +6,7 @@ target_include_directories(kubenet_firewall PRIVATE .)
 set_source_files_properties(legacy/library.cpp PROPERTIES OBJECT_DEPENDS "${IP4TC_LIBRARY};${IP6TC_LIBRARY}")
 target_compile_definitions(kubenet_firewall PRIVATE IP4TC_LIBRARY="${IP4TC_LIBRARY}" IP6TC_LIBRARY="${IP6TC_LIBRARY}")
 
-# A library of its own, because the linker must meet it after libnftnl.
-add_library(kubenet_mnl STATIC nft/mnl.cpp)
-set_property(TARGET archive::nftnl PROPERTY INTERFACE_LINK_LIBRARIES kubenet_mnl)
+# libnftnl calls the attribute codec in netlink/mnl.cpp.
+set_property(TARGET archive::nftnl PROPERTY INTERFACE_LINK_LIBRARIES kubenet_netlink)
 
 target_link_libraries(kubenet_firewall PUBLIC kubenet_base PRIVATE kubenet_netlink archive::nftnl ${CMAKE_DL_LIBS})

@@ -27,7 +27,8 @@ Result<bool> deleted_by_child(const Message& request, LinkIndex index) {
   bool gone = false;
   while (!gone && poll(watched.data(), watched.size(), patience_ms) > 0 &&
          (watched[0].revents & POLLIN) != 0) {
-    TRY(events.receive([&](const nlmsghdr& message) { gone |= announces_deletion(message, index); }));
+    const auto note = [&](const nlmsghdr& message) { gone |= announces_deletion(message, index); };
+    TRY(ignoring(events.receive(note), ENOBUFS));
   }
   return gone;
 }

@@ -5,14 +5,9 @@
 #include <linux/netlink.h>
 #include <linux/rtnetlink.h>
 
-#include <cstring>
-
-struct nl_msg;
-
 namespace kubenet::netlink {
 
-// A request under construction. libnl-route's objects are passed over: they lack alternative names, port
-// isolation, 64-bit rates and other namespaces' addresses, and fill caches that one call never uses.
+// A request under construction.
 class Message {
  public:
   template <typename Header>
@@ -40,12 +35,15 @@ class Message {
   // The attributes that `fill` puts go inside one of `type`.
   void nest(int type, const std::function<void()>& fill);
 
-  [[nodiscard]] Bytes bytes() const;
+  [[nodiscard]] Bytes bytes() const { return bytes_; }
 
  private:
   Message(int type, int flags, std::size_t capacity);
 
-  std::unique_ptr<nl_msg, void (*)(nl_msg*)> handle_;
+  // Makes room, which may move the message, and returns its header.
+  nlmsghdr* grow(std::size_t size);
+
+  std::vector<std::uint8_t> bytes_;
 };
 
 // A view of a run of attributes in a reply.

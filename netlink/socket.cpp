@@ -2,8 +2,6 @@
 
 #include "message.hpp"
 
-#include <netlink/msg.h>
-#include <netlink/netlink.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -12,6 +10,12 @@ namespace {
 
 int set_option(int fd, int level, int option, int value) {
   return setsockopt(fd, level, option, &value, sizeof value);
+}
+
+void for_each_message(std::span<std::uint8_t> run, const auto& visit) {
+  auto left = std::ssize(run);
+  for (auto* at = reinterpret_cast<nlmsghdr*>(run.data()); NLMSG_OK(at, left); at = NLMSG_NEXT(at, left))
+    visit(*at);
 }
 
 // The kernel's own words on why it refused.
@@ -33,13 +37,13 @@ Status outcome_of(const nlmsghdr& reply) {
 }
 
 Result<Socket> Socket::open(Bus bus) {
-  Handle handle{nl_socket_alloc(), nl_socket_free};
-  if (!handle) throw std::bad_alloc();
-  if (nl_connect(handle.get(), bus == Bus::route ? NETLINK_ROUTE : NETLINK_NETFILTER) < 0) {
+  const int protocol = bus == Bus::route ? NETLINK_ROUTE : NETLINK_NETFILTER;
+  Socket socket{FileDescriptor{::socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, protocol)}};
+  const sockaddr_nl any_port{.nl_family = AF_NETLINK};  // a socket without a port gets no events
+  if (!socket.file_ ||
+      bind(socket.fd(), reinterpret_cast<const sockaddr*>(&any_port), sizeof any_port) != 0) {
     return fail_errno("open a netlink socket");
   }
-  Socket socket{std::move(handle)};
-  socket.buffer_ = std::make_unique_for_overwrite<Buffer>();
   set_option(socket.fd(), SOL_NETLINK, NETLINK_CAP_ACK, 1);
   set_option(socket.fd(), SOL_NETLINK, NETLINK_EXT_ACK, 1);
   if (bus == Bus::route)
@@ -52,20 +56,30 @@ Status Socket::request(const Message& message, const Handler& handler) {
 }
 
 Status Socket::exchange(Bytes messages, const Handler& handler) {
-  TRY(send(messages));
+  std::vector<std::uint8_t> numbered{messages.begin(), messages.end()};
+  for_each_message(numbered, [sequence = ++sequence_](nlmsghdr& message) { message.nlmsg_seq = sequence; });
+  TRY(send(numbered));
+  Status outcome = await_outcome(handler);
+  // A batch reports each message that failed, and a full queue would lose the next request's reply.
+  while (!outcome && ignoring(receive([](const nlmsghdr&) {}), ENOBUFS, EMSGSIZE)) {
+  }
+  return outcome;
+}
+
+Status Socket::await_outcome(const Handler& handler) {
   std::optional<Status> outcome;
   bool interrupted = false;
-  while (!outcome) {
-    TRY(receive([&](const nlmsghdr& reply) {
-      interrupted |= (reply.nlmsg_flags & NLM_F_DUMP_INTR) != 0;
-      if (reply.nlmsg_type != NLMSG_ERROR && reply.nlmsg_type != NLMSG_DONE) {
-        if (handler) handler(reply);
-      } else if (!outcome) {
-        outcome = outcome_of(reply);
-      }
-    }));
-  }
-  if (!*outcome) discard_pending();  // a batch reports each message that failed
+  const Handler take = [&](const nlmsghdr& reply) {
+    if (reply.nlmsg_seq != sequence_ || outcome) return;
+    interrupted |= (reply.nlmsg_flags & NLM_F_DUMP_INTR) != 0;
+    if (reply.nlmsg_type == NLMSG_ERROR || reply.nlmsg_type == NLMSG_DONE) {
+      outcome = outcome_of(reply);
+    } else if (handler) {
+      handler(reply);
+    }
+  };
+  // An overflow loses a batch's later errors, but not the first, which matters.
+  while (!outcome) TRY(ignoring(receive(take), ENOBUFS));
   return *outcome && interrupted ? system_failure(EINTR, "a netlink dump met a change") : *outcome;
 }
 
@@ -86,34 +100,18 @@ Status Socket::send(Bytes messages) {
 
 Status Socket::receive(const Handler& handler) {
   // The kernel answers while it is being asked, so waiting could only ever hang.
-  ssize_t size = 0;
-  do {
-    size = recv(fd(), buffer_->data(), buffer_->size(), MSG_DONTWAIT | MSG_TRUNC);
-  } while (size < 0 && errno == ENOBUFS);  // later replies were lost; the first, which matters, was not
+  const ssize_t size = recv(fd(), buffer_->data(), buffer_->size(), MSG_DONTWAIT | MSG_TRUNC);
   if (size < 0) return fail_errno("receive from the kernel");
   if (static_cast<std::size_t>(size) > buffer_->size())
     return system_failure(EMSGSIZE, "receive from the kernel");
-  int left = static_cast<int>(size);
-  for (auto* at = reinterpret_cast<nlmsghdr*>(buffer_->data()); nlmsg_ok(at, left) != 0;
-       at = nlmsg_next(at, &left)) {
-    handler(*at);
-  }
+  for_each_message(std::span{*buffer_}.first(size), handler);
   return {};
 }
 
 Status Socket::subscribe(int group) {
-  if (nl_socket_add_membership(handle_.get(), group) < 0)
+  if (set_option(fd(), SOL_NETLINK, NETLINK_ADD_MEMBERSHIP, group) != 0)
     return fail_errno("subscribe to the kernel's events");
   return {};
-}
-
-int Socket::fd() const {
-  return nl_socket_get_fd(handle_.get());
-}
-
-void Socket::discard_pending() {
-  while (receive([](const nlmsghdr&) {})) {
-  }
 }
 
 }  // namespace kubenet::netlink

@@ -2,22 +2,32 @@
 
 #include <netinet/in.h>
 
-#include <libnftnl/common.h>
 #include <linux/netfilter.h>
 #include <linux/netfilter/nf_tables.h>
+#include <linux/netfilter/nfnetlink.h>
 #include <linux/netlink.h>
 
 namespace kubenet::firewall::nft {
 namespace {
 
 // Room for the longest message: a rule with every kind of match.
-struct alignas(nlmsghdr) Scratch {
-  std::array<char, 4096> bytes{};
+struct Scratch {
+  nlmsghdr header;
+  nfgenmsg subject;
+  std::array<char, 4096> attributes;
 };
 
+// libnftnl's own header builders would pull libmnl's sockets into the link.
+nlmsghdr* start_header(Scratch& scratch, int type, int flags, const nfgenmsg& subject) {
+  scratch.header = {NLMSG_LENGTH(sizeof subject), static_cast<std::uint16_t>(type),
+                    static_cast<std::uint16_t>(NLM_F_REQUEST | flags)};
+  scratch.subject = subject;
+  return &scratch.header;
+}
+
 nlmsghdr* start_message(Scratch& scratch, int type, Domain domain, int flags) {
-  return nftnl_nlmsg_build_hdr(scratch.bytes.data(), static_cast<std::uint16_t>(type), family_number(domain),
-                               static_cast<std::uint16_t>(flags), 0);
+  return start_header(scratch, NFNL_SUBSYS_NFTABLES << 8 | type, flags,
+                      {.nfgen_family = static_cast<std::uint8_t>(family_number(domain))});
 }
 
 Owned<nftnl_table> table_object(const ChainId& of) {
@@ -122,14 +132,14 @@ void Batch::reserve_for(const Transaction& transaction) {
 
 void Batch::begin() {
   Scratch scratch;
-  keep(*nftnl_batch_begin(scratch.bytes.data(), 0));
+  keep(*start_header(scratch, NFNL_MSG_BATCH_BEGIN, 0, {.res_id = htons(NFNL_SUBSYS_NFTABLES)}));
 }
 
 void Batch::end() {
   // Failures are always answered, and come first; one acknowledgement is enough to mark success.
   reinterpret_cast<nlmsghdr*>(&bytes_.at(last_message_))->nlmsg_flags |= NLM_F_ACK;
   Scratch scratch;
-  keep(*nftnl_batch_end(scratch.bytes.data(), 0));
+  keep(*start_header(scratch, NFNL_MSG_BATCH_END, 0, {.res_id = htons(NFNL_SUBSYS_NFTABLES)}));
 }
 
 void Batch::add_table(const ChainId& of) {

@@ -5,7 +5,7 @@
 build_packages=(
   g++ cmake ninja-build pkgconf
   nlohmann-json3-dev libexpected-dev libfmt-dev libspdlog-dev libmd-dev
-  libnl-3-dev libnftnl-dev libmnl-dev libip4tc-dev libip6tc-dev libxtables-dev
+  libnftnl-dev libmnl-dev libip4tc-dev libip6tc-dev libxtables-dev
   libcli11-dev libyaml-cpp-dev libcurl4-openssl-dev prometheus-cpp-dev libmicrohttpd-dev zlib1g-dev
 )
 demo_packages=(iproute2 iptables iputils-ping jq socat)

@@ -1,11 +1,11 @@
 #pragma once
 
+#include "kubenet/base/file.hpp"
 #include "kubenet/base/ip.hpp"
 
 #include <functional>
 #include <memory>
 
-struct nl_sock;
 struct nlmsghdr;
 
 namespace kubenet::netlink {
@@ -25,7 +25,8 @@ class Socket {
   Status request(const Message& message, const Handler& handler = {});
 
   // The same for ready-made messages, of which the last to be answered asks for an acknowledgement or a dump.
-  // A dump that a change has cut across ends in EINTR.
+  // It numbers them, and passes over late replies to earlier ones. A dump that a change has cut across ends
+  // in EINTR.
   Status exchange(Bytes messages, const Handler& handler = {});
 
   // Collects what `parse` makes of a dump, and starts again when a change cuts across it.
@@ -44,21 +45,25 @@ class Socket {
 
   Status send(Bytes messages);
 
-  // Hands over the messages of one datagram, acknowledgements and errors included.
+  // Hands over the messages of one datagram, acknowledgements and errors included. Never waits: it fails
+  // with EAGAIN when none is left. ENOBUFS says that the queue overflowed and messages were lost. The socket
+  // stays usable, but loses more until it has been read empty, so a subscriber does that and then looks for
+  // itself.
   Status receive(const Handler& handler);
 
+  // Events carry the numbers of other programs' requests, so ask through another socket.
   Status subscribe(int group);
-  [[nodiscard]] int fd() const;
+  [[nodiscard]] int fd() const { return file_.get(); }
 
  private:
   using Buffer = std::array<std::uint8_t, 32768>;  // the largest datagram that a dump produces
-  using Handle = std::unique_ptr<nl_sock, void (*)(nl_sock*)>;
-  explicit Socket(Handle handle) : handle_(std::move(handle)) {}
+  explicit Socket(FileDescriptor file) : file_(std::move(file)) {}
 
-  void discard_pending();
+  Status await_outcome(const Handler& handler);
 
-  Handle handle_;
-  std::unique_ptr<Buffer> buffer_;
+  FileDescriptor file_;
+  std::unique_ptr<Buffer> buffer_ = std::make_unique_for_overwrite<Buffer>();
+  std::uint32_t sequence_ = 0;  // of the latest exchange
 };
 
 // The outcome that an NLMSG_ERROR or NLMSG_DONE message reports.

@@ -1,11 +1,10 @@
-// The part of libmnl's interface that libnftnl's builders and parsers call. Debian has libnftnl as an
-// archive but libmnl only as a shared library, which a node need not have and each call would pay to load.
+// The one codec of netlink attributes, behind libmnl's interface because libnftnl calls that. Debian has
+// libmnl only as a shared library, which a node need not have and each call would pay to load.
 
 #include <libmnl/libmnl.h>
 
 #include <cerrno>
 #include <cstdint>
-#include <cstdlib>
 #include <cstring>
 
 namespace {
@@ -46,16 +45,6 @@ int refusal(int number) {
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 extern "C" {
-
-nlmsghdr* mnl_nlmsg_put_header(void* buffer) {
-  auto* message = static_cast<nlmsghdr*>(buffer);
-  *message = {.nlmsg_len = MNL_NLMSG_HDRLEN};
-  return message;
-}
-
-void* mnl_nlmsg_put_extra_header(nlmsghdr* message, std::size_t size) {
-  return grow(message, size);
-}
 
 void* mnl_nlmsg_get_payload(const nlmsghdr* message) {
   return const_cast<nlmsghdr*>(message + 1);
@@ -165,17 +154,3 @@ int mnl_attr_parse_nested(const nlattr* nest, mnl_attr_cb_t callback, void* data
 
 }  // extern "C"
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)
-
-// Only nftnl_batch_is_supported() calls these, which kubenet does not use but which shares an object file
-// with functions that it does.
-extern "C" [[noreturn]] void kubenet_mnl_unused() {
-  std::abort();
-}
-asm(R"(.irp name, cb_run, socket_open, socket_bind, socket_close, socket_get_portid, socket_sendto, socket_recvfrom
-.globl mnl_\name
-.set mnl_\name, kubenet_mnl_unused
-.endr
-.irp name, start, stop, next, head, current, size
-.globl mnl_nlmsg_batch_\name
-.set mnl_nlmsg_batch_\name, kubenet_mnl_unused
-.endr)");
