@@ -31,14 +31,9 @@ compile() { # FOLDER [TARGET...]
 }
 
 # Tests spend much of their time waiting for the kernel, so more of them run than there are cores.
-# A packet that must arrive has under a second, which a crowded machine can miss: failures get one run alone.
 run_tests() { # FOLDER [CTEST OPTION...]
-  local ctest=(ctest --test-dir "$1" --output-on-failure --no-tests=error --progress)
-  rm -f "$1/Testing/Temporary/LastTestsFailed.log"
-  "${ctest[@]}" --parallel "${CTEST_PARALLEL_LEVEL:-$((2 * $(nproc)))}" "${@:2}" && return
-  [ -s "$1/Testing/Temporary/LastTestsFailed.log" ] || return
-  heading "Running the failed tests once more, one at a time"
-  "${ctest[@]}" --parallel 1 --rerun-failed
+  ctest --test-dir "$1" --output-on-failure --no-tests=error --progress \
+    --parallel "${CTEST_PARALLEL_LEVEL:-$((2 * $(nproc)))}" "${@:2}"
 }
 
 build_e2e_tests() {

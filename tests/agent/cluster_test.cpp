@@ -122,7 +122,7 @@ TEST_F(RealCluster, TheDaemonSetsAccountFollowsServicesThroughAnOutageAndATokenR
   start_server();
   kubectl({"patch", "service", "web", "--patch",
            R"({"spec": {"loadBalancerSourceRanges": ["203.0.113.0/24"]}})"});
-  EXPECT_TRUE(eventually([&] { return admits_only(Outside::stranger, Outside::customer); }, 40s));
+  EXPECT_TRUE(eventually([&] { return admits_only(Outside::stranger, Outside::customer); }));
   kubectl({"delete", "service", "web"});
   EXPECT_TRUE(eventually([&] { return admits(outside, Outside::customer.v4, pod); }));
   agent.stop();
@@ -145,9 +145,9 @@ TEST_F(RealCluster, PodsOnTwoNodesSeeEachOthersAddresses) {
   const Pod here = first_agent.add_pod();
   const Pod there = second_agent.add_pod();
   for (const Family family : both_families) {
-    EXPECT_EQ(source_seen({here, there.address(family), there}, 5s), here.address(family));
-    EXPECT_EQ(source_seen({there, here.address(family), here}, 5s), there.address(family));
-    EXPECT_EQ(source_seen({here, Outside::customer[family], outside}, 5s), node.address(family));
+    EXPECT_EQ(source_seen({here, there.address(family), there}), here.address(family));
+    EXPECT_EQ(source_seen({there, here.address(family), here}), there.address(family));
+    EXPECT_EQ(source_seen({here, Outside::customer[family], outside}), node.address(family));
   }
 
   kubectl({"delete", "node", second.name()});

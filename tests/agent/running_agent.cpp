@@ -8,8 +8,6 @@
 namespace kubenet::lab {
 namespace {
 
-constexpr Duration agent_patience = 30s;
-
 Command agent_command(const Node& node, const Arguments& flags, Environment environment) {
   Command command{{bin_folder() / "kubenetctl", "agent"}, "", std::move(environment)};
   append(command.arguments, {"--iptables-backend", std::string{backends.name(node.backend())}});
@@ -35,7 +33,7 @@ RunningAgent::Page RunningAgent::get(const std::string& path) const {
     return Status{};
   };
   const auto response = kube::HttpClient{}.get({.server = "http://127.0.0.1:9620"},
-                                               {.path = path, .timeout = agent_patience}, collect, {});
+                                               {.path = path, .timeout = long_patience}, collect, {});
   return response ? Page{response->status, body + response->complaint} : Page{};
 }
 
@@ -48,22 +46,21 @@ double RunningAgent::metric(const std::string& series) const {
 }
 
 bool RunningAgent::becomes_ready() const {
-  return eventually([&] { return get("/readyz").status == 200; }, agent_patience);
+  return eventually([&] { return get("/readyz").status == 200; });
 }
 
 bool RunningAgent::comes_to_report(const std::string& series, double value) const {
-  return eventually([&] { return metric(series) == value; }, agent_patience);
+  return eventually([&] { return metric(series) == value; });
 }
 
 bool RunningAgent::comes_to_log(std::string_view words) const {
-  return eventually([&] { return process.err().find(words) != std::string::npos; }, agent_patience);
+  return eventually([&] { return process.err().find(words) != std::string::npos; });
 }
 
 void RunningAgent::await_sync() const {
   const auto syncs = [this] { return metric("sync_duration_seconds_count"); };
   const double awaited = std::max(syncs(), 0.0) + 2;
-  if (!eventually([&] { return syncs() >= awaited; }, agent_patience))
-    throw std::runtime_error{"the agent does not sync"};
+  if (!eventually([&] { return syncs() >= awaited; })) throw std::runtime_error{"the agent does not sync"};
 }
 
 Pod RunningAgent::add_pod() const {
@@ -80,7 +77,7 @@ void RunningAgent::stop() {
 }
 
 bool admits(const Outside& outside, const std::string& source, const Pod& pod) {
-  return !blocked({outside, balancer[family_of(source)], pod, 80, source});
+  return arrives_at_once({outside, balancer[family_of(source)], pod, 80, source});
 }
 
 }  // namespace kubenet::lab

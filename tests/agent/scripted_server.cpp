@@ -10,12 +10,10 @@
 namespace kubenet::lab {
 namespace {
 
-constexpr Duration request_patience = 20s;
-
 std::string read_head(int connection) {
   std::string head;
   for (char c = 0; !head.ends_with("\r\n\r\n"); head += c) {
-    if (!ready(connection, POLLIN, request_patience) || recv(connection, &c, 1, 0) != 1) {
+    if (!ready(connection, POLLIN, long_patience) || recv(connection, &c, 1, 0) != 1) {
       throw std::runtime_error{"a request broke off: " + head};
     }
   }
@@ -104,7 +102,7 @@ ScriptedServer::ScriptedServer()
 Exchange ScriptedServer::next(std::string_view resource) {
   const auto is_wanted = [&](const Exchange& each) { return each.path().ends_with(resource); };
   while (std::none_of(waiting_.begin(), waiting_.end(), is_wanted)) {
-    if (!gets_request_within(request_patience))
+    if (!gets_request_within(long_patience))
       throw std::runtime_error{fmt::format("nobody asks for {}", resource)};
     waiting_.emplace_back(
         FileDescriptor{checked(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC), "accept")});

@@ -65,8 +65,8 @@ TEST_F(Shaping, PassesFullSizePacketsAtAnyRate) {
   const std::string payload(9000 - 28, 'x');
   inside.send_to(pod_gateway.v4, 80, payload);
   on_node.send_to(pod.address(), 80, payload);
-  EXPECT_TRUE(on_node.receive(5s));
-  EXPECT_TRUE(inside.receive(5s));
+  EXPECT_TRUE(on_node.receive());
+  EXPECT_TRUE(inside.receive());
 }
 
 TEST_F(Shaping, ARateOfZeroIsNoLimit) {

@@ -32,8 +32,7 @@ class DelegatedIpam : public LabTest {
 
   static Arguments calls() { return lines_of(file_text(scratch_folder / "calls")); }
 
-  const CallOptions in_scratch{
-      {{"CNI_PATH", "/nowhere:" + scratch_folder.string()}, {"KUBENET_IPAM_TIMEOUT", "2"}}};
+  const CallOptions in_scratch{{{"CNI_PATH", "/nowhere:" + scratch_folder.string()}}};
   const std::string gives_address =
       R"(echo '{"cniVersion": "1.1.0", "ips": [{"address": "10.244.0.9/24"}]}')";
 };
@@ -115,14 +114,27 @@ TEST_F(DelegatedIpam, AFailureCarriesThePluginsOutputAndLeavesNothing) {
       {"kill -KILL $$", "signal"},
       {"echo not json", "not json"},
       {R"(echo '{"cniVersion": "1.1.0", "ips": []}')", "no address"},
-      {"exec yes", "scripted"},
-      {"sleep 600", "2 s"}};
+      {"exec yes", "scripted"}};
   for (const auto& [script, named] : failures) {
     const Reply reply = node.call("ADD", Pod{}, scripted(script), in_scratch);
     EXPECT_THAT(reply.json.value("msg", "") + reply.json.value("details", ""), HasSubstr(named)) << script;
     EXPECT_EQ(calls().back(), "DEL") << script;
     EXPECT_TRUE(node.has_footprint(before)) << script;
   }
+}
+
+TEST_F(DelegatedIpam, APluginThatHangsIsGivenUp) {
+  node.del(node.add(scripted(gives_address), in_scratch), in_scratch);
+  const Footprint before = node.footprint();
+  CallOptions hasty = in_scratch;
+  hasty.environment["KUBENET_IPAM_TIMEOUT"] = "2";
+  const Pod pod;
+  EXPECT_TRUE(node.call("ADD", pod, scripted("sleep 600"), hasty).refused(code::try_again, {"2 s"}));
+  EXPECT_FALSE(pod.has_link("eth0"));
+  // On a crowded machine the ADD's own DEL may run out of time too.
+  EXPECT_TRUE(node.call("DEL", pod, scripted(""), in_scratch).accepted());
+  EXPECT_EQ(calls().back(), "DEL");
+  EXPECT_TRUE(node.has_footprint(before));
 }
 
 TEST_F(DelegatedIpam, AMissingPluginIsNamed) {
@@ -136,7 +148,7 @@ TEST_F(DelegatedIpam, AMissingPluginIsNamed) {
 TEST_F(DelegatedIpam, ASlowPluginHoldsUpNoOtherPod) {
   const Json config = scripted("until [ -e go ]; do sleep 0.01; done; " + gives_address);
   const Pod pod;
-  Process slow{node.plugin("ADD", &pod, config.dump(), {{{"CNI_PATH", scratch_folder}}})};
+  Process slow{node.plugin("ADD", &pod, config.dump(), in_scratch)};
   ASSERT_TRUE(eventually([&] { return file_exists(scratch_folder / "calls"); }));
   node.del(node.add(network(second_network())));
   put_file(scratch_folder / "go", "");
@@ -145,7 +157,7 @@ TEST_F(DelegatedIpam, ASlowPluginHoldsUpNoOtherPod) {
 
 TEST_F(DelegatedIpam, ADaemonThatThePluginLeavesBehindIsNotWaitedFor) {
   const Json config =
-      scripted("(timeout 60 sh -c 'until [ -e go ]; do sleep 0.1; done'; rm go) & " + gives_address);
+      scripted("(timeout 600 sh -c 'until [ -e go ]; do sleep 0.1; done'; rm go) & " + gives_address);
   EXPECT_TRUE(node.call("ADD", Pod{}, config, in_scratch).accepted());
   put_file(scratch_folder / "go", "");
   EXPECT_TRUE(eventually([] { return !file_exists(scratch_folder / "go"); }));

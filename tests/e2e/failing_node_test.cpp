@@ -103,7 +103,7 @@ TEST_P(FailingNode, AHeldXtablesLockStopsTheLegacyBackEndAlone) {
   const Pod pod;
   const Json config = network(host_ports({mapping(8080)}));
   const auto start = std::chrono::steady_clock::now();
-  const Reply reply{Process{node.plugin("ADD", &pod, config.dump())}.wait(18s)};
+  const Reply reply = node.call("ADD", pod, config);
   if (GetParam() == Backend::legacy) {
     EXPECT_TRUE(reply.refused(code::try_again, {"xtables.lock"}));
     EXPECT_GE(std::chrono::steady_clock::now() - start, 10s);
@@ -139,9 +139,7 @@ TEST_F(FailingHost, ALockOfThePluginThatStaysTaken) {
   const FileDescriptor file = must(open_file("/run/kubenet/lock", O_RDWR));
   const struct flock everything { .l_type = F_WRLCK };
   checked(fcntl(file.get(), F_OFD_SETLK, &everything), "lock");
-  const Pod pod;
-  const Reply reply{Process{node.plugin("ADD", &pod, network().dump())}.wait(18s)};
-  EXPECT_TRUE(reply.refused(code::try_again, {"lock"}));
+  EXPECT_TRUE(node.call("ADD", Pod{}, network()).refused(code::try_again, {"lock"}));
   EXPECT_TRUE(node.has_footprint(before));
 }
 

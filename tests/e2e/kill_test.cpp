@@ -76,7 +76,7 @@ TEST_P(Killed, AddThatChangesTheGatesNeverOpensThem) {
   at_every_step([&](int step) {
     const bool killed = kill_at(step, node.plugin("ADD", &pod, wider.dump()));
     EXPECT_TRUE(arrives(to_balancer(outside, Outside::customer.v4, resident)));
-    EXPECT_EQ(source_seen(to_balancer(outside, Outside::stranger.v4, resident), 10ms), "");
+    EXPECT_TRUE(blocked(to_balancer(outside, Outside::stranger.v4, resident)));
     EXPECT_TRUE(node.call("DEL", pod, wider).accepted());
     EXPECT_TRUE(node.call("ADD", pod, plain).accepted());
     expect_bare_del_restores(before);

@@ -13,6 +13,7 @@ TEST_P(Instruments, TellDeliveryFromADrop) {
     for (const auto& [protocol, name] : port_protocols.entries) {
       const Flow flow{outside, node.address(family), node, 80, Outside::customer[family], protocol};
       EXPECT_EQ(source_seen(flow), Outside::customer[family]) << name;
+      EXPECT_FALSE(blocked(flow)) << name;
       node.sh(fmt::format("{} -A INPUT -p {} --dport 80 -m conntrack --ctstate NEW -j DROP", iptables(family),
                           name));
       EXPECT_TRUE(blocked(flow)) << name;

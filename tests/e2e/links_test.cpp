@@ -14,18 +14,18 @@ std::vector<int> mtus_along(const Node& node, const Pod& pod) {
 TEST_F(Links, TheFirstPacketArrivesInEachDirectionAndFamily) {
   for (const Family family : {Family::ipv6, Family::ipv4}) {
     const Pod first = node.add(dual_stack());
-    EXPECT_EQ(source_seen({first, pod_gateway[family], node}), first.address(family));
+    EXPECT_EQ(source_seen({first, pod_gateway[family], node}, silence), first.address(family));
     const Pod second = node.add(dual_stack());
-    EXPECT_EQ(source_seen({first, second.address(family), second}), first.address(family));
+    EXPECT_EQ(source_seen({first, second.address(family), second}, silence), first.address(family));
     const Pod third = node.add(dual_stack());
-    EXPECT_EQ(source_seen({node, third.address(family), third}), pod_gateway[family]);
+    EXPECT_EQ(source_seen({node, third.address(family), third}, silence), pod_gateway[family]);
   }
 }
 
 TEST_F(Links, TheFirstPacketFromOutsideArrives) {
   for (const Family family : {Family::ipv6, Family::ipv4}) {
     const Pod pod = node.add(dual_stack());
-    EXPECT_EQ(source_seen({outside, pod.address(family), pod}), Outside::router[family]);
+    EXPECT_EQ(source_seen({outside, pod.address(family), pod}, silence), Outside::router[family]);
   }
 }
 
@@ -35,7 +35,7 @@ TEST_F(Links, TheFirstPacketArrivesWhateverTheLinkIndexes) {
   Pod pod;
   pod.ip("link add br2 type bridge\nlink add br3 type bridge\nlink add br4 type bridge");
   node.add(pod, dual_stack());
-  EXPECT_TRUE(arrives({first, pod.address(Family::ipv6), pod}));
+  EXPECT_TRUE(arrives_at_once({first, pod.address(Family::ipv6), pod}));
 }
 
 TEST_F(Links, Ipv6AloneWorks) {
@@ -115,8 +115,10 @@ TEST_F(Links, NeighboursLearnTheNewOwnerOfAnAddress) {
   for (const char* mac : {"02:00:00:00:00:0a", "02:00:00:00:00:0b"}) {
     const Pod owner = node.add(patched(same_addresses, runtime("mac", mac)));
     for (const Family family : both_families) {
-      EXPECT_TRUE(arrives({neighbour, owner.address(family), owner})) << mac << " " << owner.address(family);
-      EXPECT_TRUE(arrives({node, owner.address(family), owner})) << mac << " " << owner.address(family);
+      EXPECT_TRUE(arrives_at_once({neighbour, owner.address(family), owner}))
+          << mac << " " << owner.address(family);
+      EXPECT_TRUE(arrives_at_once({node, owner.address(family), owner}))
+          << mac << " " << owner.address(family);
     }
     node.del(owner);
   }

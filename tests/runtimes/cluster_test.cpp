@@ -60,23 +60,24 @@ class Cluster : public LabTest {
             .dump());
     machine.sh("kubectl wait --for condition=Ready --timeout 120s pod/web");
     for (const Family family : both_families) {
-      ASSERT_TRUE(
-          eventually([&] { return fetches(outside, balancer[family], 80, Outside::customer[family]); },
-                     cluster_patience));
+      ASSERT_TRUE(eventually(
+          [&] { return fetches(outside, balancer[family], 80, Outside::customer[family], briefly); },
+          cluster_patience));
     }
   }
 
-  [[nodiscard]] bool node_port_admits(const std::string& source) const {
-    return fetches(outside, node.address(family_of(source)), 30080, source);
+  [[nodiscard]] bool node_port_admits(const std::string& source, Duration patience = packet_patience) const {
+    return fetches(outside, node.address(family_of(source)), 30080, source, patience);
   }
 
   // kube-proxy lets any source in through a node port, so a refusal there is a gate's work.
   void expect_gated() {
     for (const Family family : both_families) {
-      EXPECT_TRUE(eventually([&] { return !node_port_admits(Outside::stranger[family]); }, cluster_patience));
+      EXPECT_TRUE(eventually([&] { return !node_port_admits(Outside::stranger[family], briefly); },
+                             cluster_patience));
       EXPECT_TRUE(node_port_admits(Outside::customer[family]));
       EXPECT_TRUE(fetches(outside, balancer[family], 80, Outside::customer[family]));
-      EXPECT_FALSE(fetches(outside, balancer[family], 80, Outside::stranger[family]));
+      EXPECT_FALSE(fetches(outside, balancer[family], 80, Outside::stranger[family], briefly));
     }
   }
 
@@ -161,7 +162,7 @@ TEST_F(Cluster, TheDaemonSetTakesANodeFromNothingToGatedServices) {
   expect_gated();
   machine.sh(
       R"(kubectl patch service web --type merge --patch '{"spec": {"loadBalancerSourceRanges": null}}')");
-  EXPECT_TRUE(eventually([&] { return node_port_admits(Outside::stranger.v4); }, cluster_patience));
+  EXPECT_TRUE(eventually([&] { return node_port_admits(Outside::stranger.v4, briefly); }, cluster_patience));
   expect_web_leaves_nothing();
 }
 

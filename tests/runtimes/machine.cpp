@@ -56,14 +56,15 @@ std::string Machine::sh(const std::string& commands, const std::string& input) c
   return Process{script({"enter", "sh", "-ec", commands}, input)}.wait(200s).output();
 }
 
-bool fetches(const Host& client, const std::string& address, int port, const std::string& source) {
+bool fetches(const Host& client, const std::string& address, int port, const std::string& source,
+             Duration patience) {
   const std::string host = family_of(address) == Family::ipv4 ? address : "[" + address + "]";
   Arguments curl{"curl",
                  "--silent",
                  "--connect-timeout",
-                 "0.5",
+                 std::to_string(std::chrono::duration<double>{patience}.count()),
                  "--max-time",
-                 "20",
+                 "60",
                  fmt::format("http://{}:{}/", host, port)};
   if (!source.empty()) curl.insert(curl.end(), {"--interface", source});
   return client.run({curl}).out == "hello\n";

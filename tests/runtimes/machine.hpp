@@ -28,7 +28,11 @@ class Machine {
 };
 
 // Whether the workload's web page comes from there.
-bool fetches(const Host& client, const std::string& address, int port, const std::string& source = "");
+bool fetches(const Host& client, const std::string& address, int port, const std::string& source = "",
+             Duration patience = packet_patience);
+
+// The patience of a fetch that is expected to fail, or that will be repeated.
+inline constexpr Duration briefly = 500ms;
 
 // What the node holds for pods.
 std::vector<std::string> traces_of_pods(const Node& node);

@@ -43,11 +43,13 @@ Path require_program(std::string_view name) {
 
 bool eventually(const std::function<bool()>& condition, Duration patience) {
   const auto deadline = std::chrono::steady_clock::now() + patience;
-  for (Duration pause = 1ms; !condition(); pause = std::min(2 * pause, Duration{100})) {
-    if (std::chrono::steady_clock::now() > deadline) return false;
+  for (Duration pause = 1ms;; pause = std::min(2 * pause, Duration{100})) {
+    // The last look starts after the deadline, however long this process was kept from running.
+    const bool is_last = std::chrono::steady_clock::now() > deadline;
+    if (condition()) return true;
+    if (is_last) return false;
     std::this_thread::sleep_for(pause);
   }
-  return true;
 }
 
 void in_parallel(int count, const std::function<void(int)>& work) {

@@ -14,6 +14,9 @@ namespace kubenet::lab {
 using namespace std::chrono_literals;
 using Duration = std::chrono::milliseconds;
 
+// For whatever must happen. Only a failing test waits this long, so it allows for a very crowded machine.
+inline constexpr Duration long_patience = 90s;
+
 #ifdef KUBENET_SANITIZED
 inline constexpr bool sanitized = true;
 #else
@@ -39,7 +42,7 @@ void require(bool met, std::string_view what);
 Path require_program(std::string_view name);
 
 // Whether the condition came true in time.
-bool eventually(const std::function<bool()>& condition, Duration patience = 10s);
+bool eventually(const std::function<bool()>& condition, Duration patience = long_patience);
 
 // Runs work(0) to work(count - 1) in a thread each, and rethrows the first exception.
 void in_parallel(int count, const std::function<void(int)>& work);

@@ -154,7 +154,7 @@ void Node::boot() const {
   set_sysctl("ipv6/conf/default/accept_dad", "1");
 
   const bool connected = eventually([&] {
-    if (!blocked({*this, Outside::router.v6, outside_})) return true;
+    if (arrives_at_once({*this, Outside::router.v6, outside_})) return true;
     ip("neighbour flush dev eth0");
     return false;
   });
@@ -217,7 +217,7 @@ void Node::del(const Pod& pod, const CallOptions& options) const {
 void Node::lose(const Pod& pod) const {
   const std::string port = port_of(pod);
   pod.vanish();
-  if (!eventually([&] { return !has_link(port); }, 30s)) throw std::runtime_error{port + " outlives its pod"};
+  if (!eventually([&] { return !has_link(port); })) throw std::runtime_error{port + " outlives its pod"};
 }
 
 Outcome Node::ctl(Arguments arguments, std::string input) const {

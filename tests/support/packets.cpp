@@ -1,5 +1,7 @@
 #include "support/packets.hpp"
 
+#include "support/settle.hpp"
+
 #include <netdb.h>
 #include <netinet/in.h>
 #include <poll.h>
@@ -35,6 +37,12 @@ struct SocketAddress {
   sockaddr_storage storage{};
   socklen_t size = sizeof storage;
 };
+
+bool becomes_ready(int fd, short events, Duration patience) {
+  if (ready(fd, events, patience)) return true;
+  if (patience == silence) settle_packets();
+  return ready(fd, events, 0ms);
+}
 
 int socket_type(Protocol protocol) {
   if (protocol == Protocol::tcp) return SOCK_STREAM;
@@ -127,11 +135,11 @@ void Socket::listen() const {
 bool Socket::connect(const std::string& address, std::uint16_t port, Duration patience) const {
   SocketAddress remote{address, port};
   if (::connect(fd(), remote.get(), remote.size) != 0 && errno != EINPROGRESS) return false;
-  return ready(fd(), POLLOUT, patience) && !peer().empty();
+  return becomes_ready(fd(), POLLOUT, patience) && !peer().empty();
 }
 
 std::optional<Socket> Socket::accept(Duration patience) const {
-  if (!ready(fd(), POLLIN, patience)) return std::nullopt;
+  if (!becomes_ready(fd(), POLLIN, patience)) return std::nullopt;
   return Socket{
       FileDescriptor{checked(accept4(fd(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC), "accept")}};
 }
@@ -151,7 +159,7 @@ void Socket::send(std::string_view payload) const {
 }
 
 std::optional<Socket::Packet> Socket::receive(Duration patience) const {
-  if (!ready(fd(), POLLIN, patience)) return std::nullopt;
+  if (!becomes_ready(fd(), POLLIN, patience)) return std::nullopt;
   std::string payload(1 << 16, '\0');
   SocketAddress remote;
   const ssize_t size = recvfrom(fd(), payload.data(), payload.size(), 0, remote.get(), &remote.size);

@@ -16,20 +16,25 @@ struct Flow {
   std::uint16_t server_port = 80;
 };
 
-// Shorter than the first retransmission of TCP, ARP and neighbour discovery: only a first packet counts.
-inline constexpr Duration first_packet_patience = 900ms;
+// For a packet that must arrive. It costs nothing when the packet does.
+inline constexpr Duration packet_patience = 20s;
 
-// The kernel delivers between namespaces within the sender's system call, so a short silence means a drop.
-inline constexpr Duration silence = 100ms;
+// For a packet that must not: the wait ends when the kernel has dealt with all that is under way.
+inline constexpr Duration silence = 0ms;
 
 // The client's address as the server sees it; empty if nothing came. TCP completes its handshake, UDP sends
 // one datagram, and SCTP sends an INIT chunk through raw sockets, which works on kernels without SCTP too.
-std::string source_seen(const Flow& flow, Duration patience = first_packet_patience);
+std::string source_seen(const Flow& flow, Duration patience = packet_patience);
 inline bool arrives(const Flow& flow) {
   return !source_seen(flow).empty();
 }
 inline bool blocked(const Flow& flow) {
   return source_seen(flow, silence).empty();
+}
+
+// Without any retransmission by TCP, ARP or neighbour discovery.
+inline bool arrives_at_once(const Flow& flow) {
+  return !blocked(flow);
 }
 
 Family family_of(std::string_view address);
@@ -48,8 +53,8 @@ class Socket {
 
   void listen() const;
   [[nodiscard]] bool connect(const std::string& address, std::uint16_t port,
-                             Duration patience = first_packet_patience) const;
-  [[nodiscard]] std::optional<Socket> accept(Duration patience = first_packet_patience) const;
+                             Duration patience = packet_patience) const;
+  [[nodiscard]] std::optional<Socket> accept(Duration patience = packet_patience) const;
   [[nodiscard]] std::string peer() const;
 
   // A refusal by the sender's own kernel counts as a lost packet.
@@ -60,7 +65,7 @@ class Socket {
     std::string source;  // empty on a stream
     std::string payload;
   };
-  [[nodiscard]] std::optional<Packet> receive(Duration patience = first_packet_patience) const;
+  [[nodiscard]] std::optional<Packet> receive(Duration patience = packet_patience) const;
 
   // How many packets come before there is silence.
   [[nodiscard]] int drain() const;
@@ -73,7 +78,7 @@ class Socket {
 
 // Both ends of an established TCP connection.
 struct Stream {
-  static std::optional<Stream> open(const Flow& flow, Duration patience = first_packet_patience);
+  static std::optional<Stream> open(const Flow& flow, Duration patience = packet_patience);
 
   // Whether a message gets through in each direction.
   [[nodiscard]] bool carries_data() const;

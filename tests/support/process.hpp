@@ -52,8 +52,8 @@ class Process {
   void signal(int number) const;
 
   // Both throw if the program outlasts the patience.
-  Outcome wait(Duration patience = 60s);
-  Outcome stop(int signal_number = SIGTERM, Duration patience = 10s);
+  Outcome wait(Duration patience = long_patience);
+  Outcome stop(int signal_number = SIGTERM, Duration patience = long_patience);
 
  private:
   [[nodiscard]] bool ends_within(Duration patience) const;
