@@ -16,7 +16,7 @@ Failure system_failure(int number, std::string_view context) {
 void Failures::add(const Error& error) {
   if (status_) {
     status_ = Failure{error};
-  } else {
+  } else if (status_.error().message.find(error.message) == std::string::npos) {
     status_.error().message += "; " + error.message;
   }
 }

@@ -71,18 +71,17 @@ class HookDiff {
       if (!Owner::of(actual_[i].rule) || actual_[i].rule.target() != jump.target()) continue;
       const bool fits = !present && actual_[i].rule == jump && !is_bypassed(hook, i);
       const bool stays = goal.wanted ? *goal.wanted && fits : true;
-      (stays ? kept_ : erased_).insert(i);
+      if (stays) kept_.insert(i);
       present |= stays;
       if (stays && hook.placement != Placement::last) top_ = std::max(top_, i + 1);
     }
     if (goal.wanted.value_or(false) && !present) edit_.insert.push_back({jump, position(hook.placement)});
   }
 
-  ChainEdit finish(bool only_these) && {
+  ChainEdit finish() && {
     for (std::size_t i = 0; i < actual_.size(); ++i) {
-      const bool is_stray =
-          only_these && (is_own(edit_.chain) || Owner::of(actual_[i].rule)) && !kept_.contains(i);
-      if (is_stray || erased_.contains(i)) edit_.erase.push_back(actual_[i]);
+      const bool is_stray = (is_own(edit_.chain) || Owner::of(actual_[i].rule)) && !kept_.contains(i);
+      if (is_stray) edit_.erase.push_back(actual_[i]);
     }
     return std::move(edit_);
   }
@@ -102,7 +101,6 @@ class HookDiff {
   std::span<const StoredRule> actual_;
   ChainEdit edit_;
   std::set<std::size_t> kept_;
-  std::set<std::size_t> erased_;
   std::size_t top_ = 0;  // just after the hooks placed so far
 };
 
@@ -132,10 +130,10 @@ ChainEdit diff_chain(const ChainId& chain, std::span<const StoredRule> actual, s
 }
 
 ChainEdit diff_hooks(const ChainId& chain, std::span<const StoredRule> actual,
-                     std::span<const HookGoal> goals, bool only_these) {
+                     std::span<const HookGoal> goals) {
   HookDiff diff{chain, actual};
   for (const HookGoal& goal : goals) diff.place(goal);
-  return std::move(diff).finish(only_these);
+  return std::move(diff).finish();
 }
 
 }  // namespace kubenet::firewall

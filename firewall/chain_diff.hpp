@@ -17,9 +17,8 @@ struct HookGoal {
   std::optional<bool> wanted;  // as it is, if absent
 };
 
-// Gives a built-in chain one jump, in its place, for each wanted hook. With `only_these`, erases kubenet's
-// others.
+// Gives a built-in chain one jump, in its place, for each wanted hook. kubenet's other rules there go.
 ChainEdit diff_hooks(const ChainId& chain, std::span<const StoredRule> actual,
-                     std::span<const HookGoal> goals, bool only_these);
+                     std::span<const HookGoal> goals);
 
 }  // namespace kubenet::firewall

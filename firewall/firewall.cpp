@@ -36,24 +36,29 @@ Result<Transaction> commit_if_needed(ChainCache& tables, const Firewall::Editor&
   });
 }
 
+Result<Transaction> plan_domain(ChainCache& tables, Domain domain, const Goal& goal) {
+  const Snapshot snapshot = TRY(read_snapshot(tables, domain, goal));
+  return plan(snapshot, goal.rules, goal.hooks, replaced_owners(snapshot, goal));
+}
+
 Firewall::Editor eviction(const Goal& goal) {
   return [&goal](ChainCache& tables, Domain domain) -> Result<Transaction> {
     if (domain == Domain::bridge) return Transaction{};  // it has only one back end
-    return TRY(make_plan(tables, domain, {}, goal)).edits;
+    return plan_domain(tables, domain, {{}, goal.hooks, goal.replaces, goal.also, goal.searches});
   };
 }
 
 }  // namespace
 
-Result<Firewall> Firewall::open(std::optional<BackendKind> kind, Waits waits) {
-  Firewall firewall{waits};
+Result<Firewall> Firewall::open(std::optional<BackendKind> kind, Waits waits, Access access) {
+  Firewall firewall{waits, access};
   firewall.kind_ = kind ? *kind : TRY(detect_backend(firewall.nft_.backend(), firewall.legacy_.backend()));
   return firewall;
 }
 
 Result<ChainCache*> Firewall::tables_for(Domain domain) {
   ChainCache& tables = domain == Domain::bridge || kind_ == BackendKind::nft ? nft_ : legacy_;
-  TRY(tables.lock());
+  if (access_ == Access::write) TRY(tables.lock());
   return &tables;
 }
 
@@ -67,25 +72,27 @@ Result<std::optional<std::size_t>> Firewall::weight(const ChainId& chain) {
   return TRY(tables_for(chain.domain))->backend().weight(chain);
 }
 
-Result<Plan> Firewall::plan(const Goal& goal) {
-  Plan plan;
-  for (const Domain domain : all_domains) {
-    ChainCache* tables = TRY(tables_for(domain));
-    plan.merge(TRY(make_plan(*tables, domain, goal.rules, goal)));
-  }
-  return plan;
+Result<std::uint64_t> Firewall::digest(const ChainId& landmark, const ChainFilter& covers) {
+  return TRY(tables_for(landmark.domain))->backend().digest(landmark, covers);
 }
 
-Result<Plan> Firewall::converge(const Goal& goal) {
-  return until_undisturbed([&]() -> Result<Plan> {
-    Plan made = TRY(plan(goal));
+Result<Transaction> Firewall::plan(const Goal& goal) {
+  Transaction edits;
+  for (const Domain domain : all_domains)
+    append(edits, TRY(plan_domain(*TRY(tables_for(domain)), domain, goal)));
+  return edits;
+}
+
+Result<Transaction> Firewall::converge(const Goal& goal) {
+  return until_undisturbed([&]() -> Result<Transaction> {
+    Transaction made = TRY(plan(goal));
     if (kind_ == BackendKind::nft) {
-      TRY(nft_.commit(made.edits));
+      TRY(nft_.commit(made));
       return made;
     }
     Transaction iptables;
     Transaction bridge;
-    for (const ChainEdit& edit : made.edits)
+    for (const ChainEdit& edit : made)
       (edit.chain.domain == Domain::bridge ? bridge : iptables).push_back(edit);
     TRY(legacy_.commit(iptables));
     TRY(nft_.commit(bridge));

@@ -28,6 +28,17 @@ std::vector<IpAddress> addresses_of(const Field& status) {
   return addresses;
 }
 
+// One Service must not make the whole list too large, nor be left open for its size.
+void fit_to_limit(ServiceReading& reading) {
+  const Status fits = check_gate_limit(*reading.gate);
+  if (fits) return;
+  reading.gate->ports.clear();
+  if (!check_gate_limit(*reading.gate)) reading.gate.reset();
+  reading.problems.push_back(
+      fmt::format("Service {}; {}", fits.error().message,
+                  reading.gate ? "every port of its addresses is gated" : "it is not gated"));
+}
+
 // What a route for `range` would take traffic away from. `node_addresses` is sorted.
 std::optional<std::string> diverted_by(const Cidr& range, std::span<const Cidr> own_ranges,
                                        std::span<const IpAddress> node_addresses) {
@@ -43,6 +54,7 @@ std::optional<std::string> diverted_by(const Cidr& range, std::span<const Cidr> 
 
 std::optional<ServiceSummary> summarise_service(const ApiObject& service) {
   ServiceReading reading = read_service(service.json);
+  if (reading.gate) fit_to_limit(reading);
   for (const std::string& problem : reading.problems) log::warn("{}", problem);
   if (!reading.gate && reading.problems.empty()) return std::nullopt;
   return ServiceSummary{std::move(reading.gate), !reading.problems.empty()};
@@ -78,10 +90,18 @@ PeerPlan plan_peers(const NodeMirror::Content& nodes, const std::string& self,
       if (owner == nullptr || owner->created < node.created) owner = &node;
     }
   }
+  const auto own = nodes.find(self);
   for (const auto& [range, node] : owners) {
     const Family family = range.family();
     const IpAddress* via =
         find_where(node->addresses, [&](const IpAddress& each) { return each.family() == family; });
+    // A Node that this machine has replaced can linger with its address.
+    if (via != nullptr && own != nodes.end() && contains(own->second.addresses, *via)) {
+      plan.problems.push_back(fmt::format(
+          "the pod range {} belongs to another Node with this node's address {}, and gets no route", range,
+          *via));
+      via = nullptr;
+    }
     plan.peers.push_back({range, via != nullptr ? std::optional{*via} : std::nullopt});
   }
   return plan;

@@ -139,8 +139,8 @@ class Addition {
     // A port needs no IPv6 of its own, whose routes would slow every later change to any link.
     TRY(set_ipv6_if_present(id_.veth(), "disable_ipv6", "1"));
     Repairs repairs{Mode::apply};
-    TRY(repair_port(node_.socket(), pod_, TRY(netlink::get_link(node_.socket(), id_.veth())), bridge_,
-                    repairs));
+    TRY(repair_port(node_.socket(), desired_port(pod_), TRY(netlink::get_link(node_.socket(), id_.veth())),
+                    bridge_, repairs));
     TRY(inside_.bring_up(pod_.addresses));
     if (config_.pod.leave_down) return {};
     if (!TRY(await_carrier(node_.socket(), id_.veth(), 5s)))
@@ -150,17 +150,17 @@ class Addition {
     return {};
   }
 
-  Result<bool> has_dead_neighbours() {
-    for (const Attachment& other : TRY(node_.store().attachments())) {
-      if (other.key.network == pod_.key.network && !TRY(node_.is_alive(other.key.id()))) return true;
-    }
-    return false;
+  bool has_dead_neighbours() {
+    Failures unreadable;
+    return std::ranges::any_of(node_.store().attachments(unreadable), [&](const Attachment& other) {
+      return other.key.network == pod_.key.network && !node_.is_alive(other.key.id()).value_or(true);
+    });
   }
 
   Result<CniResult> ask_delegate(const Delegate& delegate) {
     has_asked_delegate_ = true;
     auto given = request_addresses(delegate, pod_.key, call_.environment.netns);
-    if (!given && given.error().code != Errc::try_again && TRY(has_dead_neighbours())) {
+    if (!given && given.error().code != Errc::try_again && has_dead_neighbours()) {
       reclaim();
       given = request_addresses(delegate, pod_.key, call_.environment.netns);
     }
@@ -181,14 +181,25 @@ class Addition {
     const auto is_unfinished = [](const netlink::Address& address) {
       return address.tentative && !address.duplicate;
     };
-    TRY(wait_until(2s, [&]() -> Result<bool> {
-      for (const auto& [cidr, gateway] : pod_.addresses) {
-        if (gateway && !Cidr::link_local(Family::ipv6).contains(*gateway) &&
-            !TRY(netlink::is_local(node_.socket(), *gateway)))
+    const auto gateways_are_local = [&]() -> Result<bool> {
+      for (const Cidr& gateway : gateway_addresses(pod_)) {
+        if (!Cidr::link_local(Family::ipv6).contains(gateway.address()) &&
+            !TRY(netlink::is_local(node_.socket(), gateway.address())))
           return false;
       }
+      return true;
+    };
+    const auto all_are_finished = [&]() -> Result<bool> {
       return std::ranges::none_of(TRY(netlink::list_addresses(node_.socket(), link.index)), is_unfinished);
-    }));
+    };
+    if (!TRY(wait_until(10s, gateways_are_local))) {
+      return fail(Errc::try_again, "the gateway addresses {} on {} did not become usable in 10 seconds",
+                  fmt::join(gateway_addresses(pod_), ", "), link.name);
+    }
+    // The link's other addresses may be the operator's, and wait for STP.
+    if (!TRY(wait_until(2s, all_are_finished)))
+      log::warn("{} is still checking an IPv6 address for duplicates, so the pod's first packets may be lost",
+                link.name);
     return {};
   }
 

@@ -1,270 +1,178 @@
 #include "admit.hpp"
 
 #include "kubenet/base/collections.hpp"
+#include "kubenet/cni/ipam/address_book.hpp"
 #include "kubenet/cni/ipam/host_local.hpp"
 #include "kubenet/netlink/address.hpp"
 #include "kubenet/node/apply/bridge.hpp"
 #include "kubenet/node/apply/mtu.hpp"
-#include "kubenet/node/apply/reconcile.hpp"
-#include "kubenet/node/apply/survey.hpp"
 #include "kubenet/node/apply/sysctls.hpp"
-#include "kubenet/node/desired/desired.hpp"
 #include "kubenet/node/ops/port_owners.hpp"
-#include "kubenet/node/store/leases.hpp"
 
 #include <netinet/in.h>
 
 #include <linux/ip.h>
 
 namespace kubenet {
+namespace {
 
-class Admission::Attempt {
- public:
-  Attempt(Admission& admission, Attachment& pod)
-      : admission_(admission),
-        node_(*admission.node_),
-        config_(*admission.config_),
-        pod_(pod),
-        leases_(pod.lease_folder) {}
+using netlink::Link;
 
-  Result<netlink::Link> run() {
-    const Lock lock = TRY(node_.lock());
-    TRY(describe_network());
-    auto firewall = TRY(firewall::Firewall::open(records_.backend(), node_.waits()));
-    TRY(judge_node(firewall));
-    {
-      const Lock lease_lock = uses_leases() ? TRY(leases_.lock()) : Lock{};
-      if (uses_leases()) pod_.addresses = TRY(choose());
-      TRY(check_addresses());
-      TRY(check_host_ports_are_free(node_, firewall, pod_, records_.pods));
-      TRY(record());
-    }
-    TRY(applied_ ? apply_pod(firewall, *applied_) : apply_everything(firewall));
-    return ready_bridge();
-  }
+// The record of the config's network, with what this pod reveals about it.
+Network network_with(const Attachment& pod, const Config& config, const Records& records,
+                     const std::optional<Link>& bridge) {
+  Network network = updated_network(records, config.for_node(), config.runtime_ranges);
+  for (const PodAddress& address : pod.addresses) network.families.push_back(address.cidr.family());
+  if (!pod.port.host_ports.empty() && pod.port.snat != Snat::none)
+    network.loopback_links.push_back(gateway_link(pod.bridge, pod.port.vlans.native));
+  if (bridge && bridge->ipv4_setting(IPV4_DEVCONF_ROUTE_LOCALNET) != 0)
+    network.loopback_links.push_back(pod.bridge);
+  sort_unique(network.families);
+  sort_unique(network.loopback_links);
+  return network;
+}
 
- private:
-  [[nodiscard]] bool uses_leases() const { return config_.network.addressing == Addressing::host_local; }
-  [[nodiscard]] LinkName gateway_name() const { return gateway_link(pod_.bridge, pod_.port.vlans.native); }
+Status check_ipv6(const Attachment& pod, const Network& network) {
+  if (pod.primary_address(Family::ipv6) == nullptr) return {};
+  TRY(check_ipv6_is_enabled(network));
+  if (pod.mtu >= least_ipv6_mtu) return {};
+  return fail(Errc::config, "mtu: {} is too small for IPv6, which needs {}", pod.mtu, least_ipv6_mtu);
+}
 
-  Status describe_network() {
-    records_.networks = TRY(node_.store().networks());
-    bridge_ = TRY(find_bridge(node_.socket(), pod_.bridge));
-    if (pod_.mtu == 0)
-      pod_.mtu = config_.network.mtu ? *config_.network.mtu : TRY(automatic_mtu(node_.socket(), bridge_));
-
-    network_ = updated_network(records_, config_.for_node(), config_.runtime_ranges);
-    needs_pinning_ = TRY(adopt_bridge_mac(network_, bridge_, records_.networks));
-    for (const PodAddress& address : pod_.addresses) network_.families.push_back(address.cidr.family());
-    if (!pod_.port.host_ports.empty() && pod_.port.snat != Snat::none)
-      network_.loopback_links.push_back(gateway_name());
-    if (bridge_ && bridge_->ipv4_setting(IPV4_DEVCONF_ROUTE_LOCALNET) != 0)
-      network_.loopback_links.push_back(pod_.bridge);
-    sort_unique(network_.families);
-    sort_unique(network_.loopback_links);
-    network_changes_ = !contains(records_.networks, network_);
-
-    const Network* earlier = records_.network(network_.name());
-    const MarkBits earlier_bits = records_.mark_bits();
-    gates_change_ = network_.gates_digest != (earlier != nullptr ? earlier->gates_digest : "");
-    records_.put(network_);
-    gates_change_ |= records_.mark_bits() != earlier_bits;
-    return {};
-  }
-
-  // Keeps `applied_` if the node can be trusted to match its records. Otherwise reads them all.
-  Status judge_node(firewall::Firewall& firewall) {
-    applied_ = Applied::load(node_.paths().runtime);
-    const AppliedBridge* known =
-        !applied_ || !bridge_ ? nullptr : find_where(applied_->bridges, [&](const AppliedBridge& entry) {
-          return entry.name == bridge_->name && entry.index == static_cast<std::uint32_t>(bridge_->index);
-        });
-    const bool leases_were_lost = uses_leases() && !leases_.last_reserved(0);
-    if (applied_ && known != nullptr && !network_changes_ && !leases_were_lost &&
-        TRY(weights_hold(firewall, *applied_))) {
-      needs_survey_ = known->has_guests;
-      return {};
-    }
-    if (applied_ && !gates_change_) intact_gates_ = TRY(intact_gates(firewall, *applied_));
-    applied_.reset();
-    needs_survey_ = true;
-    return load_records();
-  }
-
-  Status load_records() {
-    stored_ = TRY(intact_gates_.empty() ? Records::load(node_.store())
-                                        : Records::load_without_gates(node_.store()));
-    records_ = stored_;
-    records_.put(network_);
-    if (intact_gates_.empty()) records_.gates[network_.name()] = config_.gates;
-    records_.pods = TRY(node_.live_pods());
-    std::erase_if(records_.pods, [&](const Attachment& other) { return other.key == pod_.key; });
-    return {};
-  }
-
-  // The addresses of pods on this bridge, or that were on it before it was deleted.
-  Result<std::set<IpAddress>> surveyed_addresses() {
-    std::set<IpAddress> held;
-    for (const Holder& holder : TRY(survey(node_.socket()))) {
-      if (!holder.port.master || (bridge_ && holder.port.master == bridge_->index))
-        held.insert(holder.addresses.begin(), holder.addresses.end());
-    }
-    for (const Attachment& other : records_.pods) {
-      if (other.key.network != pod_.key.network) continue;
-      for (const PodAddress& address : other.addresses) held.insert(address.cidr.address());
-    }
-    return held;
-  }
-
-  // A lease is one witness, and the kernel another, in case the lease was lost.
-  Result<bool> is_taken(const IpAddress& address) {
-    if (leases_.is_leased(address)) return true;
-    if (!needs_survey_) {
-      const auto claimant = netlink::find_link_by_alternative_name(node_.socket(), claim_name(pod_, address));
-      if (!failed_with(claimant, EINVAL)) return TRY(claimant).has_value();
-      needs_survey_ = true;
-    }
-    if (!surveyed_) surveyed_ = TRY(surveyed_addresses());
-    return surveyed_->contains(address);
-  }
-
-  Result<std::vector<PodAddress>> choose() {
-    return choose_addresses(network_.range_sets(), config_.pod.requested_addresses,
-                            {[&](std::size_t set) { return leases_.last_reserved(set); },
-                             [&](const IpAddress& address) { return is_taken(address); }});
-  }
-
-  Status check_addresses() {
-    if (pod_.primary_address(Family::ipv6) != nullptr) {
-      TRY(check_ipv6_is_enabled(network_));
-      if (pod_.mtu < least_ipv6_mtu)
-        return fail(Errc::config, "mtu: {} is too small for IPv6, which needs {}", pod_.mtu, least_ipv6_mtu);
-    }
-    gateway_ =
-        gateway_name() == pod_.bridge ? bridge_ : TRY(netlink::find_link(node_.socket(), gateway_name()));
-    if (!gateway_ || !pod_.node_is_gateway) return {};
-    in_the_way_ = TRY(addresses_in_the_way(node_.socket(), pod_, *gateway_, records_.networks));
-    if (in_the_way_.empty() || config_.force_address) return {};
-    return fail(Errc::config,
-                "bridge: {} already has the address {}, and not {}; set forceAddress to replace it, or use "
-                "another bridge",
-                gateway_->name, in_the_way_.front(), fmt::join(gateway_addresses(pod_), ", "));
-  }
-
-  // The record comes first: whatever a kill leaves from here on, DEL finds through it.
-  Status record() {
-    admission_.has_begun_ = true;
-    rules_ = pod_rules(pod_, network_);
-    if (!applied_ || !rules_.chains.empty()) TRY(Applied::withdraw(node_.paths().runtime));
-    TRY(node_.store().save(pod_));
-    for (std::size_t set = 0; uses_leases() && set < pod_.addresses.size(); ++set) {
-      const IpAddress& address = pod_.addresses[set].cidr.address();
-      TRY(leases_.write(address, pod_.key));
-      TRY(leases_.set_last_reserved(set, address));
-    }
-    if (needs_pinning_) TRY(pin_bridge_mac(node_.socket(), network_, bridge_));
-    for (const Cidr& address : in_the_way_) {
-      if (gateway_) TRY(netlink::delete_address(node_.socket(), *gateway_, address));
-    }
-    return {};
-  }
-
-  Status apply_pod(firewall::Firewall& firewall, Applied& applied) {
-    if (rules_.chains.empty()) return {};
-    account_for(TRY(firewall.converge(pod_goal(pod_.key.id(), std::move(rules_)))).edits, applied);
-    applied.store(node_.paths().runtime);
-    return {};
-  }
-
-  Status remember_network() {
-    admission_.stored_ = network_;
-    if (admission_.before_) return {};
-    Before before{.had_bridge = bridge_.has_value()};
-    before.attachments = TRY(node_.store().attachment_ids());
-    if (const Network* earlier = stored_.network(network_.name())) before.network = *earlier;
-    if (const auto gates = stored_.gates.find(network_.name()); gates != stored_.gates.end())
-      before.gates = gates->second;
-    admission_.before_ = std::move(before);
-    return {};
-  }
-
-  // What is wrong with other pods is no reason to refuse this one.
-  Status apply_everything(firewall::Firewall& firewall) {
-    if (network_changes_) TRY(remember_network());
-    TRY(records_.save_changes(node_.store(), stored_));
-    records_.pods.push_back(pod_);
-    Repairs repairs{Mode::apply};
-    Failures lesser;
-    TRY(reconcile(node_, firewall, records_, repairs, lesser, std::move(intact_gates_)));
-    if (!lesser.status()) log::warn("{}", lesser.status().error().message);
-    for (const Difference& difference : repairs.take()) log::info("applied: {}", difference);
-    bridge_ = TRY(find_bridge(node_.socket(), pod_.bridge));
-    return {};
-  }
-
-  Result<netlink::Link> ready_bridge() {
-    Repairs repairs{Mode::apply};
-    TRY(repair_node_sysctls(node_.socket(), network_, repairs));
-    const auto bridge = TRY(repair_bridge(
-        node_.socket(), desired_bridge(pod_.bridge, records_.networks, {&pod_, 1}), bridge_, repairs));
-    return bridge.value_or(netlink::Link{});
-  }
-
-  Admission& admission_;
-  Node& node_;
-  const Config& config_;
-  Attachment& pod_;
-  LeaseFolder leases_;
-
-  Records stored_;   // as they were found; read only if the node is not trusted
-  Records records_;  // as they are to be; only the networks if it is
-  Network network_;
-  bool network_changes_ = false;
-  bool gates_change_ = false;
-  std::optional<Applied> applied_;
-  std::vector<ChainWeight> intact_gates_;
-  firewall::Ruleset rules_;
-
-  std::optional<netlink::Link> bridge_;
-  std::optional<netlink::Link> gateway_;
-  bool needs_pinning_ = false;
-  std::vector<Cidr> in_the_way_;
-  bool needs_survey_ = false;
-  std::optional<std::set<IpAddress>> surveyed_;
+// The addresses that must leave the gateway link, for a config that allows it.
+struct Eviction {
+  Link link;
+  std::vector<Cidr> addresses;
 };
 
-Result<netlink::Link> Admission::admit(Attachment& pod) {
-  return Attempt{*this, pod}.run();
+Result<Eviction> room_for_gateways(netlink::Socket& socket, const Attachment& pod,
+                                   const std::optional<Link>& bridge, std::span<const Network> networks,
+                                   bool force_address) {
+  const LinkName name = gateway_link(pod.bridge, pod.port.vlans.native);
+  const auto link = name == pod.bridge ? bridge : TRY(netlink::find_link(socket, name));
+  if (!link || !pod.node_is_gateway) return Eviction{};
+  std::vector<Cidr> in_the_way = TRY(addresses_in_the_way(socket, pod, *link, networks));
+  if (in_the_way.empty() || force_address) return Eviction{*link, std::move(in_the_way)};
+  return fail(Errc::config,
+              "bridge: {} already has the address {}, and not {}; set forceAddress to replace it, or use "
+              "another bridge",
+              name, in_the_way.front(), fmt::join(gateway_addresses(pod), ", "));
+}
+
+Status write_leases(const Attachment& pod) {
+  const LeaseFolder leases{pod.lease_folder};
+  for (std::size_t set = 0; set < pod.addresses.size(); ++set) {
+    const IpAddress& address = pod.addresses[set].cidr.address();
+    TRY(leases.write(address, pod.key));
+    TRY(leases.set_last_reserved(set, address));
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<Link> Admission::admit(Attachment& pod) {
+  Applier applier = TRY(Applier::begin(*node_, Mode::apply));
+  const auto bridge = TRY(find_bridge(node_->socket(), pod.bridge));
+  if (pod.mtu == 0)
+    pod.mtu = config_->network.mtu ? *config_->network.mtu : TRY(automatic_mtu(node_->socket(), bridge));
+
+  Network network = network_with(pod, *config_, applier.records(), bridge);
+  const bool needs_pinning = TRY(adopt_bridge_mac(network, bridge, applier.records().networks));
+  TRY(remember_change(applier.records(), network, bridge.has_value()));
+  TRY(applier.configure(network, config_->gates));
+  TRY(reserve(applier, pod, bridge));
+  if (needs_pinning) TRY(pin_bridge_mac(node_->socket(), network, bridge));
+  TRY(apply(applier, pod));
+  return netlink::get_link(node_->socket(), pod.bridge);
+}
+
+Status Admission::remember_change(const Records& records, const Network& network, bool has_bridge) {
+  if (contains(records.networks, network)) return {};
+  if (!change_ || !has_begun_) {
+    NetworkChange change{.had_bridge = has_bridge};
+    change.earlier_pods = TRY(node_->store().attachment_ids());
+    if (const Network* earlier = records.network(network.name())) {
+      change.before = *earlier;
+      change.gates_before = node_->store().gates(*earlier).value_or(std::nullopt);
+    }
+    change_ = std::move(change);
+  }
+  change_->after = network;
+  return {};
+}
+
+// Chooses the addresses, refuses what cannot be had, and only then stores anything. While the node can be
+// trusted to match its records, no other pod's record is read.
+Status Admission::reserve(Applier& applier, Attachment& pod, const std::optional<Link>& bridge) {
+  const Network network = *applier.records().network(pod.key.network);
+  const bool uses_leases = network.settings.addressing == Addressing::host_local;
+  const LeaseFolder leases{pod.lease_folder};
+  const bool leases_were_lost = uses_leases && !leases.last_reserved(0);
+  firewall::Firewall& firewall = *TRY(applier.firewall());
+  const auto trusted = bridge && !leases_were_lost ? TRY(applier.trusted(*bridge)) : std::nullopt;
+  if (!trusted) applier.suspect(scopes::Networks{});
+  const std::span<const Attachment> others = trusted ? std::span<const Attachment>{} : applier.live_pods();
+
+  const Lock lease_lock = uses_leases ? TRY(leases.lock()) : Lock{};
+  if (uses_leases) {
+    TakenAddresses taken{*node_, pod, bridge, trusted && !trusted->has_guests, others};
+    pod.addresses =
+        TRY(choose_addresses(network.range_sets(), config_->pod.requested_addresses,
+                             {[&](std::size_t set) { return leases.last_reserved(set); },
+                              [&](const IpAddress& address) { return taken.contains(address); }}));
+  }
+  TRY(check_ipv6(pod, network));
+  const Eviction eviction = TRY(
+      room_for_gateways(node_->socket(), pod, bridge, applier.records().networks, config_->force_address));
+  TRY(check_host_ports_are_free(*node_, firewall, pod, others));
+
+  // The record comes first: whatever a kill leaves from here on, DEL finds through it.
+  has_begun_ = true;
+  TRY(applier.save(pod));
+  if (uses_leases) TRY(write_leases(pod));
+  for (const Cidr& address : eviction.addresses)
+    TRY(netlink::delete_address(node_->socket(), eviction.link, address));
+  return {};
+}
+
+// What is wrong with other networks, other pods or the Services is no reason to refuse this pod.
+Status Admission::apply(Applier& applier, const Attachment& pod) const {
+  if (!applier.commit()) {
+    if (!config_->gates.empty()) TRY(applier.commit(scopes::Gates{}));
+    TRY(applier.commit(scopes::Networks{pod.key.network}));
+  }
+  TRY(applier.commit(scopes::Pod{pod}));
+  const Outcome outcome = applier.finish();
+  if (const Status status = outcome.status(); !status) log::warn("{}", status.error().message);
+  for (const Difference& difference : outcome.differences) log::info("applied: {}", difference);
+  return {};
 }
 
 Status Admission::revert_network() {
-  if (!before_) return {};
-  const Lock lock = TRY(node_->lock());
-  const Records stored = TRY(Records::load(node_->store()));
-  Records records = stored;
-  records.pods = TRY(node_->live_pods());
+  if (!change_) return {};
+  const Network& after = change_->after;
+  Applier applier = TRY(Applier::begin(*node_, Mode::apply));
   const auto relies_on_it = [&](const Attachment& pod) {
-    return pod.key.network == stored_.name() &&
-           (!before_->network || !contains(before_->attachments, pod.key.id()));
+    return pod.key.network == after.name() &&
+           (!change_->before || !contains(change_->earlier_pods, pod.key.id()));
   };
-  if (!contains(stored.networks, stored_) || std::ranges::any_of(records.pods, relies_on_it)) return {};
+  if (!contains(applier.records().networks, after) || std::ranges::any_of(applier.live_pods(), relies_on_it))
+    return {};
 
-  Repairs repairs{Mode::apply};
-  if (!before_->had_bridge)
-    TRY(remove_bridge_if_unused(node_->socket(), stored_.settings.bridge, node_->waits(), repairs));
-  // With a bridge that was there before, it may only be the record that was lost, and not the pods.
-  if (!before_->network) return before_->had_bridge ? Status{} : retire_network(*node_, stored_);
-
-  // route_localnet may be on by now, so its shield stays.
-  before_->network->loopback_links = stored_.loopback_links;
-  records.put(*before_->network);
-  if (before_->gates) records.gates[stored_.name()] = *before_->gates;
-  TRY(Applied::withdraw(node_->paths().runtime));
-  TRY(records.save_changes(node_->store(), stored));
-  auto firewall = TRY(firewall::Firewall::open(records.backend(), node_->waits()));
-  Failures lesser;
-  TRY(reconcile(*node_, firewall, records, repairs, lesser));
-  return lesser.status();
+  if (!change_->had_bridge)
+    TRY(remove_bridge_if_unused(node_->socket(), after.settings.bridge, node_->waits(), applier.repairs()));
+  if (std::optional<Network> before = change_->before) {
+    before->loopback_links = after.loopback_links;  // route_localnet may be on by now, so its shield stays
+    if (!change_->gates_before) before->gates_digest = after.gates_digest;
+    TRY(applier.configure(*before, change_->gates_before.value_or(config_->gates)));
+  } else if (change_->had_bridge) {
+    return {};  // it may only be the record that was lost, and not the pods
+  } else {
+    applier.retire(after.name());
+  }
+  applier.commit();
+  return applier.finish().status();
 }
 
 }  // namespace kubenet

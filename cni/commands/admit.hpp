@@ -2,7 +2,7 @@
 
 #include "kubenet/cni/config/config.hpp"
 #include "kubenet/netlink/link.hpp"
-#include "kubenet/node/apply/node.hpp"
+#include "kubenet/node/apply/applier.hpp"
 
 namespace kubenet {
 
@@ -22,20 +22,23 @@ class Admission {
   Status revert_network();
 
  private:
-  class Attempt;
-
-  struct Before {
-    std::optional<Network> network;
-    std::optional<std::vector<Gate>> gates;
-    std::vector<AttachmentId> attachments;
+  // The network as it was before this ADD changed it, and as the ADD stored it.
+  struct NetworkChange {
+    std::optional<Network> before;
+    std::optional<std::vector<Gate>> gates_before;
+    std::vector<AttachmentId> earlier_pods;
     bool had_bridge = false;
+    Network after;
   };
+
+  Status remember_change(const Records& records, const Network& network, bool has_bridge);
+  Status reserve(Applier& applier, Attachment& pod, const std::optional<netlink::Link>& bridge);
+  Status apply(Applier& applier, const Attachment& pod) const;
 
   Node* node_;
   const Config* config_;
   bool has_begun_ = false;
-  std::optional<Before> before_;  // if the network's record has been changed
-  Network stored_;
+  std::optional<NetworkChange> change_;
 };
 
 }  // namespace kubenet

@@ -2,17 +2,15 @@
 #include "kubenet/base/collections.hpp"
 #include "kubenet/netlink/address.hpp"
 #include "kubenet/netlink/route.hpp"
-#include "kubenet/node/apply/bridge.hpp"
-#include "kubenet/node/apply/port.hpp"
-#include "kubenet/node/apply/reconcile.hpp"
+#include "kubenet/node/apply/applier.hpp"
 #include "kubenet/node/apply/survey.hpp"
-#include "kubenet/node/apply/sysctls.hpp"
 #include "kubenet/node/ops/delegate.hpp"
 
 namespace kubenet {
 namespace {
 
-// The node's side is judged by a dry run of the repairs, and the pod's side by prevResult.
+// The pod's side is judged by prevResult, and the node's side by a dry run of the pod's scope. That goes by
+// the records, since the request may carry a config that has been replaced since.
 class Inspection {
  public:
   Inspection(Node& node, const Call& call, const CniResult& previous, AttachmentKey key,
@@ -71,16 +69,6 @@ class Inspection {
     return {};
   }
 
-  // The record with what the config says now. A runtime need not repeat its runtimeConfig.
-  [[nodiscard]] Attachment expected(Attachment pod) const {
-    const PortSettings recorded = std::exchange(pod.port, call_.config.port);
-    if (pod.port.host_ports.empty()) pod.port.host_ports = recorded.host_ports;
-    if (pod.port.bandwidth == Bandwidth{}) pod.port.bandwidth = recorded.bandwidth;
-    pod.bridge = call_.config.network.bridge;
-    pod.mtu = call_.config.network.mtu.value_or(pod.mtu);
-    return pod;
-  }
-
   // For a pod of the reference plugins, or one whose record is lost.
   [[nodiscard]] Attachment reconstructed(const netlink::Link& port) const {
     const NetworkSettings& network = call_.config.network;
@@ -97,47 +85,16 @@ class Inspection {
   }
 
   Status inspect_node_side(const netlink::Link& port) {
-    const Lock lock = TRY(node_.lock());
-    const auto record = TRY(node_.store().attachment(key_.id()));
+    Applier applier = TRY(Applier::begin(node_, Mode::dry_run));
+    const auto record = node_.store().attachment(key_.id()).value_or(std::nullopt);
     if (record && port.name != key_.id().veth())
       note(Difference::Kind::wrong, fmt::format("does not lead to {}", key_.id().veth()));
-    const Attachment pod = record ? expected(*record) : reconstructed(port);
-
-    Records records = TRY(Records::load(node_.store()));
-    const bool network_is_known = records.network(key_.network) != nullptr;
-    const auto& asked = call_.config.runtime_ranges;
-    const Network network = updated_network(records, call_.config.for_node(),
-                                            asked.empty() ? std::nullopt : std::optional{asked});
-    records.put(network);
-    records.gates[network.name()] = call_.config.gates;
-
-    TRY(repair_leases(pod, found_));
-    TRY(repair_node_sysctls(node_.socket(), network, found_));
-    TRY(inspect_links(records, pod, port));
-    if (record) records.pods.push_back(pod);
-    return record || network_is_known ? inspect_rules(records) : Status{};
-  }
-
-  Status inspect_links(const Records& records, const Attachment& pod, const netlink::Link& port) {
-    auto bridge = TRY(find_bridge(node_.socket(), pod.bridge));
-    bridge = TRY(repair_bridge(node_.socket(), desired_bridge(pod.bridge, records.networks, {&pod, 1}),
-                               bridge, found_));
-    if (!bridge) return {};
-    const auto* promised = find_where(previous_.interfaces, [&](const ResultInterface& interface) {
-      return interface.name == bridge->name.str() && interface.sandbox.empty() && !interface.mac.empty();
-    });
-    if (promised != nullptr && !equal_ignoring_case(promised->mac, bridge->mac.str())) {
-      found_.note({Difference::Kind::wrong, fmt::format("bridge {}", bridge->name),
-                   fmt::format("MAC is {}, not {}", bridge->mac, printable(promised->mac))});
+    TRY(applier.commit(record ? scopes::Pod{*record} : scopes::Pod{reconstructed(port), port.name}));
+    for (Difference& difference : applier.finish().differences) {
+      if (difference.harm == Harm::none) continue;
+      TRY(applier.distrust_networks());  // an ADD's probe sees nothing of other pods' links and leases
+      found_.note(std::move(difference));
     }
-    return repair_port(node_.socket(), pod, port, *bridge, found_);
-  }
-
-  // What is wrong with other pods' rules is for their own CHECK to say.
-  Status inspect_rules(const Records& records) {
-    auto firewall = TRY(firewall::Firewall::open(records.backend(), node_.waits()));
-    TRY(repair_rules(firewall, TRY(node_goal(node_, records, [](const AttachmentId&) { return false; })),
-                     found_));
     return {};
   }
 
@@ -166,12 +123,7 @@ Status check(Node& node, const Call& call) {
   if (!call.previous) return fail(Errc::config, "prevResult: CHECK needs the result of the ADD");
   const Lock lock = TRY(node.lock_attachment(key.id()));
   const auto differences = TRY(Inspection{node, call, *call.previous, key, netns}.run());
-  if (!differences.empty()) {
-    // The probe of an ADD might miss what was found here.
-    const Lock node_lock = TRY(node.lock());
-    TRY(Applied::withdraw(node.paths().runtime));
-    return drift_error(differences);
-  }
+  if (!differences.empty()) return drift_error(differences);
   if (call.delegation)
     TRY(TRY(Delegate::find(*call.delegation)).call(Command::check, &key, call.environment.netns));
   return {};

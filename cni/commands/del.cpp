@@ -5,14 +5,17 @@ namespace kubenet {
 namespace {
 
 Result<Remains> remains_for(Node& node, const Call& call, const AttachmentKey& key) {
-  if (auto record = TRY(node.store().attachment(key.id()))) {
-    Remains remains = Remains::of(std::move(*record));
+  auto stored = node.store().attachment(key.id());
+  // Only what a later release stored may hold things that cannot be found without the record.
+  if (!stored && stored.error().code == Errc::version) return Failure{stored.error()};
+  if (stored && *stored) {
+    Remains remains = Remains::of(std::move(**stored));
     if (remains.delegation && !call.environment.search_path.empty())
       remains.delegation->search_path = call.environment.search_path;
     return remains;
   }
   // The record of the network knows best where a config that has gone bad kept its leases.
-  const auto recorded = TRY(node.store().network(key.network));
+  const auto recorded = node.store().network(key.network).value_or(std::nullopt);
   const bool config_tells = call.config.network.addressing != Addressing::none;
   Remains remains =
       TRY(Remains::find(node, key, config_tells || !recorded ? call.config.network : recorded->settings,

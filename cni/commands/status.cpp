@@ -37,7 +37,7 @@ Status check_ready(Node& node, const Call& call) {
   if (call.config.network.addressing != Addressing::host_local) return {};
 
   Records records;
-  records.networks = TRY(node.store().networks());
+  if (auto recorded = TRY(node.store().network(call.config.network.name))) records.put(std::move(*recorded));
   const Network network = updated_network(records, call.config.for_node());
   const auto is_ipv6 = [](const Range& range) { return range.subnet.family() == Family::ipv6; };
   if (std::ranges::any_of(network.ranges(), is_ipv6)) TRY(check_ipv6_is_enabled(network));

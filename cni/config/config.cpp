@@ -108,6 +108,8 @@ Config read_config(const Field& root) {
   read_firewall_settings(root, network);
   read_ipam(root, config);
   config.gates = read_gates(root);
+  if (const Status fits = check_gate_limits(config.gates); !fits)
+    root["loadBalancers"].reject("is too large: " + fits.error().message);
   config.port = read_port_settings(root);
   config.pod = read_pod_settings(root);
   config.force_address = root["forceAddress"].flag().value_or(false);

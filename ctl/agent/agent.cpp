@@ -58,11 +58,14 @@ Result<std::string> probe_page(const Status& status) {
   return status.map([] { return std::string{"ok\n"}; });
 }
 
-// The running agent: a thread for each followed collection, one for the node, and the endpoint's.
+// The running agent: a thread for each followed collection, one that listens to the kernel, one that works on
+// the node, and the endpoint's.
 class Agent {
  public:
-  Agent(const AgentOptions& options, Node node)
-      : options_(options), reconciler_(options, std::move(node), cluster_, metrics_) {}
+  Agent(const AgentOptions& options, Node node, netlink::Events events)
+      : options_(options),
+        kernel_(std::move(events), cluster_.changed),
+        reconciler_(options, std::move(node), cluster_, kernel_, metrics_) {}
 
   Status start() {
     const kube::CredentialSource credentials = [path = options_.kubeconfig] {
@@ -78,6 +81,7 @@ class Agent {
     } else if (options_.setup.pod_cidrs.empty()) {
       follow({"nodes", "metadata.name=" + options_.node_name}, credentials, cluster_.nodes);
     }
+    threads_.emplace_back([this](const std::stop_token& stop) { kernel_.run(stop); });
     threads_.emplace_back([this](const std::stop_token& stop) { reconciler_.run(stop); });
     return {};
   }
@@ -105,6 +109,7 @@ class Agent {
   AgentOptions options_;
   Metrics metrics_;
   ClusterView cluster_;
+  KernelWatch kernel_;
   Reconciler reconciler_;
   std::optional<Endpoint> endpoint_;
   std::vector<std::jthread> threads_;  // last, so that they end first
@@ -148,7 +153,7 @@ Status run_agent(const AgentOptions& options) {
   TRY(agent::check_setup(options.setup));
 
   std::jthread watchdog;  // outlives the agent, to bound its shutdown
-  agent::Agent running{resolved, TRY(Node::open())};
+  agent::Agent running{resolved, TRY(Node::open()), TRY(netlink::Events::open())};
   TRY(running.start());
   int received = 0;
   sigwait(&stop_signals, &received);

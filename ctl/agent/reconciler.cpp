@@ -11,14 +11,13 @@ namespace kubenet::agent {
 namespace {
 
 constexpr kube::Duration first_retry{500};
-constexpr kube::Duration shortest_breather{20};
-constexpr kube::Duration longest_breather{500};
+constexpr kube::Duration longest_breather{200};
 constexpr std::chrono::minutes longest_healthy_pass{5};
 
 void log_differences(std::span<const Difference> differences, kube::Duration time) {
   constexpr std::size_t most_shown = 5;
   const log::Level level = differences.empty() ? log::Level::debug : log::Level::info;
-  log::at(level, "synced in {} ms; differences closed: {}", time.count(), differences.size());
+  log::at(level, "synced the node in {} ms: {} changes", time.count(), differences.size());
   for (std::size_t i = 0; i < differences.size(); ++i) {
     log::at(i < most_shown ? log::Level::info : log::Level::debug, "  {}", differences[i]);
   }
@@ -30,29 +29,41 @@ kube::Duration time_since(kube::Clock::time_point start) {
 
 }  // namespace
 
-Reconciler::Reconciler(AgentOptions options, Node node, ClusterView& cluster, Metrics& metrics)
-    : options_(std::move(options)), node_(std::move(node)), cluster_(cluster), metrics_(metrics.sync()) {}
+Reconciler::Reconciler(AgentOptions options, Node node, ClusterView& cluster, KernelWatch& kernel,
+                       Metrics& metrics)
+    : options_(std::move(options)),
+      node_(std::move(node)),
+      bell_(cluster.changed),
+      kernel_(kernel),
+      metrics_(metrics.sync()),
+      news_(options_, cluster, metrics_) {}
 
 void Reconciler::run(const std::stop_token& stop) {
   kube::Backoff retries{first_retry, options_.sync_period};
-  for (kube::Clock::time_point due = kube::Clock::now(); !stop.stop_requested();
-       cluster_.changed.wait_until(due, stop)) {
+  for (kube::Clock::time_point due = kube::Clock::now(); !stop.stop_requested();) {
     const kube::Clock::time_point start = kube::Clock::now();
-    const bool thorough = start >= due;
-    Inputs inputs = read_inputs();
-    if (!thorough && inputs == last_) continue;
-
-    note_outcome(pass(inputs, thorough), inputs);
-    last_ = std::move(inputs);
-    malloc_trim(0);  // a pass needs several times the memory of the wait for the next
-    if (thorough) due = kube::Clock::now() + options_.sync_period;
-    if (last_failed_) {
-      due = std::min(due, kube::Clock::now() + retries.next());
-    } else {
-      retries.reset();
+    {
+      const std::scoped_lock guard{mutex_};
+      busy_since_ = start;
     }
+    Pass pass{.thorough = start >= due};
+    deliver_news(pass);
+    if (pass.thorough) review(pass);
+    answer_kernel(pass);
+    note_outcome(pass);
+
+    const bool has_failed = !pass.faults.status() || !pass.routes.status();
+    if (pass.thorough) due = kube::Clock::now() + options_.sync_period;
+    if (has_failed) due = std::min(due, kube::Clock::now() + retries.next());
+    if (pass.thorough && !has_failed) retries.reset();
+
     // Changes pile up into one pass meanwhile, and plugin calls get their turn at the node's lock.
-    kube::rest(std::clamp(time_since(start) / 2, shortest_breather, longest_breather), stop);
+    const kube::Duration time = time_since(start);
+    if (time > longest_breather / 2)
+      malloc_trim(0);  // a long pass needs several times the memory of the rest
+    kube::rest(std::min(time, longest_breather), stop);
+    bell_.wait_until(suspicions_ == Suspicions{} ? due : std::min(due, kube::Clock::now() + longest_breather),
+                     stop);
   }
 }
 
@@ -67,82 +78,80 @@ Status Reconciler::readiness() const {
   return readiness_;
 }
 
-Reconciler::Inputs Reconciler::read_inputs() {
-  Inputs inputs{options_.setup.pod_cidrs, cluster_.services.state().revision};
-  if (inputs.pod_ranges.empty()) {
-    // The pods on a node outlive its Node object, so the last ranges stay until others replace them.
-    inputs.pod_ranges = cluster_.nodes.view([this](const kube::NodeMirror::Content& nodes) {
-      const auto own = nodes.find(options_.node_name);
-      return own == nodes.end() || own->second.pod_ranges.empty() ? last_.pod_ranges : own->second.pod_ranges;
-    });
-  }
-  if (!options_.node_routes) {
-    inputs.peers.emplace();
-  } else if (cluster_.nodes.state().revision != 0) {
-    inputs.peers = read_peers(inputs.pod_ranges);
-  }
-  return inputs;
-}
+// No step holds up a later one: gates are due even where the config cannot be written or read.
+void Reconciler::deliver_news(Pass& pass) {
+  SyncRequest request{.scopes = {}};
+  if (!news_.add_to(request, node_.store(), pass.thorough)) return;
+  if (pass.thorough || news_.pod_ranges() != published_ranges_) pass.faults.note(publish_files());
+  published_ranges_ = news_.pod_ranges();
 
-std::vector<Peer> Reconciler::read_peers(std::span<const Cidr> own_ranges) {
-  kube::PeerPlan plan = cluster_.nodes.view([&](const kube::NodeMirror::Content& nodes) {
-    return kube::plan_peers(nodes, options_.node_name, own_ranges);
-  });
-  for (const std::string& problem : plan.problems) {
-    if (!contains(peer_problems_, problem)) log::warn("{}", problem);
-  }
-  peer_problems_ = std::move(plan.problems);
-  metrics_.peers.Set(static_cast<double>(plan.peers.size()));
-  return std::move(plan.peers);
-}
-
-ServiceGates Reconciler::read_services() {
-  return cluster_.services.view([this](const kube::ServiceMirror::Content& services) {
-    ServiceGates gates{.gate_node_ports = options_.gate_node_ports};
-    gates.gates.reserve(services.size());
-    std::size_t faulty = 0;
-    for (const auto& [name, service] : services) {
-      if (service.gate) gates.gates.push_back(*service.gate);
-      if (service.faulty) ++faulty;
-    }
-    metrics_.faulty_services.Set(static_cast<double>(faulty));
-    return gates;
-  });
-}
-
-Status Reconciler::awaited(const Inputs& inputs) const {
-  if (inputs.services_revision == 0) return fail(Errc::unavailable, "waiting for the list of Services");
-  if (inputs.pod_ranges.empty()) {
-    return fail(Errc::unavailable,
-                "waiting for a Node named {} with spec.podCIDRs; see --node-name and --pod-cidr",
-                cite(options_.node_name));
-  }
-  if (!inputs.peers) return fail(Errc::unavailable, "waiting for the list of Nodes");
-  return {};
-}
-
-Status Reconciler::pass(const Inputs& inputs, bool thorough) {
-  {
-    const std::scoped_lock guard{mutex_};
-    busy_since_ = kube::Clock::now();
-  }
-  // No step holds up a later one: gates are due even where the config cannot be written or read.
-  Failures failures;
-  if (thorough || last_failed_ || inputs.pod_ranges != last_.pod_ranges) failures.note(publish_files(inputs));
   const Result<ctl::ConfFolder> folder = ctl::load_conf_folder(options_.setup.conf_folder);
-  if (failures.note(folder)) failures.note(folder->status());
-  failures.note(sync_node(folder ? folder->sync_request() : SyncRequest{}, inputs));
-  if (thorough) failures.note(collect(folder ? folder->networks() : std::vector<NetworkSettings>{}));
-  return failures.status();
+  if (pass.faults.note(folder)) {
+    pass.faults.note(folder->status());
+    SyncRequest configs = folder->sync_request();
+    request.configs = std::move(configs.configs);
+    request.conf_folder = std::move(configs.conf_folder);
+    configured_ = folder->networks();
+  }
+  apply(std::move(request), pass);
 }
 
-Status Reconciler::publish_files(const Inputs& inputs) {
+void Reconciler::review(Pass& pass) {
+  suspicions_ = {};
+  addresses_have_changed();
+  for (const Scope& scope : SyncRequest{}.scopes) {
+    if (has_drifted(node_, scope)) apply({.scopes = {scope}}, pass);
+  }
+  const auto collected = collect_dead(node_, Mode::apply, configured_);
+  if (!pass.faults.note(collected)) return;
+  for (const Collected& dead : *collected) {
+    metrics_.collected.Increment();
+    log::info("released what the dead pod {} held", cite(dead.name));
+  }
+}
+
+void Reconciler::answer_kernel(Pass& pass) {
+  Suspicions reported = kernel_.take();
+  reported.addresses = reported.addresses && addresses_have_changed();
+  suspicions_.merge(std::move(reported));
+  suspicions_.bridges |= has_lost_a_port();
+  repair_if_suspected(suspicions_.firewall, scopes::SomeGates{}, pass);
+  repair_if_suspected(suspicions_.bridges, scopes::Networks{}, pass);
+  repair_if_suspected(suspicions_.routes, scopes::Peers{}, pass);
+  repair_if_suspected(suspicions_.addresses, scopes::Gates{}, pass);
+}
+
+// A suspicion for which no allowance is left waits.
+void Reconciler::repair_if_suspected(bool& is_suspected, const Scope& scope, Pass& pass) {
+  Allowance& allowance = allowances_.at(scope.index());
+  if (!allowance.is_left() || !std::exchange(is_suspected, false)) return;
+  if (!has_drifted(node_, scope) || !apply({.scopes = {scope}}, pass)) return;
+  allowance.spend();
+  if (!allowance.is_left())
+    log::warn("something keeps undoing these repairs, so the next one waits a few seconds");
+}
+
+// A port that a call is making or removing is not lost.
+bool Reconciler::has_lost_a_port() {
+  return std::ranges::any_of(std::exchange(suspicions_.ports, {}), [&](const AttachmentId& id) {
+    return node_.try_lock_attachment(id).value_or(std::nullopt) && node_.is_alive(id).value_or(true);
+  });
+}
+
+// A gate admits its own addresses while one of its ranges holds an address of the node.
+bool Reconciler::addresses_have_changed() {
+  Failures unreadable;
+  const auto now = node_.addresses(node_.store().networks(unreadable));
+  return now && std::exchange(addresses_, *now) != *now;
+}
+
+Status Reconciler::publish_files() {
   std::vector<ctl::Publication> files = TRY(ctl::plugin_files(options_.setup.bin_folder));
   std::vector<std::string> warnings;
-  if (!inputs.pod_ranges.empty()) {
+  if (!news_.pod_ranges().empty()) {
     ctl::SetupOptions setup = options_.setup;
     setup.ranges_may_change = setup.pod_cidrs.empty();  // a Node that is registered anew gets others
-    setup.pod_cidrs = inputs.pod_ranges;
+    setup.pod_cidrs = news_.pod_ranges();
     ctl::Conflist conflist = TRY(ctl::render_conflist(setup));
     files.push_back(ctl::conflist_file(setup.conf_folder, conflist));
     warnings = std::move(conflist.warnings);
@@ -154,42 +163,33 @@ Status Reconciler::publish_files(const Inputs& inputs) {
   return {};
 }
 
-Status Reconciler::sync_node(SyncRequest request, const Inputs& inputs) {
-  // Out of touch with the server and with no news to deliver, the agent defends what is stored instead,
-  // which an operator may have replaced through `kubenetctl sync`.
-  const bool services_due =
-      cluster_.services.state().live || last_failed_ || inputs.services_revision != last_.services_revision;
-  if (inputs.services_revision != 0 && services_due) request.services = read_services();
-  request.peers = inputs.peers;
-
+bool Reconciler::apply(SyncRequest request, Pass& pass) {
+  const bool has_services = request.services || !request.service_changes.empty();
   const kube::Clock::time_point start = kube::Clock::now();
-  const Result<std::vector<Difference>> differences = sync(node_, std::move(request), Mode::apply);
+  Result<Outcome> result = sync(node_, std::move(request), Mode::apply);
+  const Outcome outcome = result ? std::move(*result) : Outcome{.of_node = Failure{result.error()}};
   metrics_.duration.Observe(std::chrono::duration<double>(kube::Clock::now() - start).count());
-  if (!differences) return Failure{differences.error()};
-  metrics_.changes.Increment(static_cast<double>(differences->size()));
-  log_differences(*differences, time_since(start));
-  return {};
+  metrics_.changes.Increment(static_cast<double>(outcome.differences.size()));
+  log_differences(outcome.differences, time_since(start));
+
+  pass.has_worked = true;
+  pass.routes.note(outcome.of_routes);
+  if (!pass.faults.note(outcome.of_node) && has_services) news_.note_failure();
+  return !outcome.differences.empty() || !outcome.status();
 }
 
-Status Reconciler::collect(std::span<const NetworkSettings> networks) {
-  for (const Collected& dead : TRY(collect_dead(node_, Mode::apply, networks))) {
-    metrics_.collected.Increment();
-    log::info("released what the dead pod {} held", cite(dead.name));
-  }
-  return {};
-}
-
-void Reconciler::note_outcome(const Status& outcome, const Inputs& inputs) {
-  last_failed_ = !outcome;
-  if (outcome) {
-    metrics_.last_success.SetToCurrentTime();
-  } else {
+void Reconciler::note_outcome(const Pass& pass) {
+  const Status outcome = Outcome{{}, pass.faults.status(), pass.routes.status()}.status();
+  if (pass.thorough || !pass.faults.status()) fault_ = pass.faults.status();
+  if (!outcome) {
     metrics_.errors.Increment();
     log::error("{}", outcome.error().message);
+  } else if (pass.has_worked && fault_) {
+    metrics_.last_success.SetToCurrentTime();
   }
-  const Status readiness = outcome ? awaited(inputs) : outcome;
+  const Status readiness = fault_ ? news_.awaited() : fault_;
   const auto state = [](const Status& status) { return status ? "ready" : status.error().message; };
-  if (outcome && state(readiness) != state(this->readiness())) log::info("{}", state(readiness));
+  if (fault_ && state(readiness) != state(this->readiness())) log::info("{}", state(readiness));
 
   const std::scoped_lock guard{mutex_};
   busy_since_.reset();

@@ -17,6 +17,8 @@ struct SyncOptions : ReportOptions {
 
 Result<ServiceGates> load_service_gates(const SyncOptions& options) {
   auto list = kube::read_service_list(TRY(read_argument(options.services)));
+  if (const Status fits = list ? check_gate_limits(list->gates) : Status{}; !fits)
+    list = Failure{fits.error()};
   if (!list) {
     return fail(list.error().code, "{}: {}; nothing was changed", argument_name(options.services),
                 list.error().message);
@@ -61,10 +63,14 @@ Result<Answer> sync_node(const SyncOptions& options) {
   if (!configs) complain(configs.error().message + "; its network stays as it was");
 
   Node node = TRY(Node::open());
-  const auto differences = TRY(sync(node, std::move(request), options.dry_run ? Mode::dry_run : Mode::apply));
-  const Exit exit = configs ? Exit::yes : Exit::no;
-  if (options.format == Format::json) return json_answer(sync_json(differences, options.dry_run), exit);
-  return Answer{sync_text(differences, options.dry_run), exit};
+  const Outcome outcome = TRY(sync(node, std::move(request), options.dry_run ? Mode::dry_run : Mode::apply));
+  const Status applied = outcome.status();
+  if (!applied && outcome.differences.empty()) return Failure{applied.error()};
+  if (!applied) complain(applied.error().message);
+  const Exit exit = configs && applied ? Exit::yes : Exit::no;
+  if (options.format == Format::json)
+    return json_answer(sync_json(outcome.differences, options.dry_run), exit);
+  return Answer{sync_text(outcome.differences, options.dry_run), exit};
 }
 
 }  // namespace

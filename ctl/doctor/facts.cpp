@@ -56,16 +56,17 @@ Status learn_drift(Node& node, Facts& facts) {
       return !report.recorded && report.network.name() == config.network.name;
     });
   });
-  facts.drift = TRY(sync(node, std::move(request), Mode::dry_run));
-  return {};
+  Outcome outcome = TRY(sync(node, std::move(request), Mode::dry_run));
+  facts.drift = std::move(outcome.differences);
+  return outcome.status();
 }
 
 Status learn_leftovers(Node& node, Facts& facts) {
   facts.dead = TRY(collect_dead(node, Mode::dry_run, facts.folder.networks()));
-  const ServiceGates services = TRY(node.store().service_gates()).value_or(ServiceGates{});
+  const ServiceGates* services = node.store().service_gates().value_or(nullptr);
   facts.has_ungated_node_ports =
-      !services.gate_node_ports &&
-      std::ranges::any_of(services.gates, [](const Gate& gate) { return !gate.node_ports.empty(); });
+      services != nullptr && !services->gate_node_ports &&
+      std::ranges::any_of(services->gates, [](const Gate& gate) { return !gate.node_ports.empty(); });
   return {};
 }
 

@@ -1,9 +1,11 @@
 #include "kubenet/base/collections.hpp"
+#include "kubenet/base/hash.hpp"
 #include "kubenet/base/lock.hpp"
 #include "legacy/entry.hpp"
 #include "legacy/library.hpp"
 
 #include <map>
+#include <set>
 
 namespace kubenet::firewall::legacy {
 namespace {
@@ -48,6 +50,20 @@ class TableCopy {
     library_->get_references(&count, chain.name.c_str(), handle_.get());
     for_each_entry(chain, [&](const void*) { ++count; });
     return count;
+  }
+
+  // Chains are added up in no order, as libiptc sorts those that it reads but not all that it makes.
+  [[nodiscard]] std::uint64_t digest(const ChainFilter& covers) const {
+    std::uint64_t sum = 0;
+    for (const ChainId& chain : chains()) {
+      if (!covers(chain)) continue;
+      std::uint64_t hash = std::hash<std::string>{}(chain.name);
+      for_each_entry(chain, [&](const void* entry) {
+        hash = hash_entry(hash, entry, library_->get_target(entry, handle_.get()), family_of(id_.domain));
+      });
+      sum += hash;
+    }
+    return sum;
   }
 
   [[nodiscard]] std::string policy(const ChainId& chain) const {
@@ -163,6 +179,24 @@ class LegacyBackend final : public Backend {
     return table->weight(chain);
   }
 
+  Result<std::uint64_t> digest(const ChainId& landmark, const ChainFilter& covers) override {
+    const TableCopy* table = TRY(existing(landmark));
+    return table != nullptr ? table->digest(covers) : 0;
+  }
+
+  // These tables count no changes, so their sizes stand in.
+  Result<std::uint64_t> generation() override {
+    forget();
+    std::uint64_t hash = 0;
+    for (const Family family : both_families) {
+      for (const auto& [table, name] : table_names.entries) {
+        if (TRY(is_listed({domain_of(family), table, ""})))
+          hash = fold_hash(hash, bytes_of(TRY(table_size(name, family))));
+      }
+    }
+    return hash;
+  }
+
   Result<bool> drops_by_default(const ChainId& chain) override {
     const TableCopy* table = TRY(existing(chain));
     return table != nullptr && table->policy(chain) == "DROP";
@@ -184,11 +218,13 @@ class LegacyBackend final : public Backend {
     for (const ChainEdit& edit : transaction) by_table[edit.chain.sibling("")].push_back(&edit);
     Status status;
     for (const auto& [id, edits] : by_table) {
+      if (!committed_.insert(id).second) copies_.erase(id);
       const auto table = copy_of(id);
       status = table ? (*table)->apply(edits) : Failure{table.error()};
       if (!status) break;
     }
-    forget();
+    listings_.clear();
+    if (!status) forget();
     return status;
   }
 
@@ -198,15 +234,18 @@ class LegacyBackend final : public Backend {
                                   : "/proc/thread-self/net/ip6_tables_names";
   }
 
-  // Null unless the kernel lists the table, because opening one creates it.
-  Result<TableCopy*> existing(const ChainId& of) {
-    if (of.domain == Domain::bridge) return nullptr;
+  // To be asked first, because any other question about a table creates it.
+  Result<bool> is_listed(const ChainId& of) {
+    if (of.domain == Domain::bridge) return false;
     if (!listings_.contains(of.domain)) {
       std::string listing = TRY(read_file_if_exists(listing_path(of.domain))).value_or("");
       listings_[of.domain] = std::move(listing);
     }
-    return contains(words(listings_[of.domain]), table_names.name(of.table)) ? copy_of(of.sibling(""))
-                                                                             : nullptr;
+    return contains(words(listings_[of.domain]), table_names.name(of.table));
+  }
+
+  Result<TableCopy*> existing(const ChainId& of) {
+    return TRY(is_listed(of)) ? copy_of(of.sibling("")) : nullptr;
   }
 
   Result<TableCopy*> copy_of(const ChainId& table) {
@@ -218,11 +257,13 @@ class LegacyBackend final : public Backend {
   void forget() {
     listings_.clear();
     copies_.clear();
+    committed_.clear();
   }
 
   std::optional<Lock> lock_;
   std::map<Domain, std::string> listings_;
   std::map<ChainId, TableCopy> copies_;
+  std::set<ChainId> committed_;  // whose copies can still be read, but not put back a second time
 };
 
 }  // namespace

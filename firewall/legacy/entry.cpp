@@ -1,5 +1,7 @@
 #include "legacy/entry.hpp"
 
+#include "kubenet/base/file.hpp"
+#include "kubenet/base/hash.hpp"
 #include "xtables.hpp"
 
 #include <net/if.h>
@@ -172,6 +174,19 @@ StoredRule unpack(const Entry& entry, std::string_view target_name, Family famil
   return {std::move(parts).finish(), {}, entry.counters.pcnt};
 }
 
+template <typename Entry>
+std::uint64_t hash_of(std::uint64_t hash, const Entry& entry, std::string_view target_name) {
+  const Bytes whole = bytes_at(&entry, entry.next_offset);
+  hash = fold_hash(hash, bytes_of(header_of(entry)));
+  hash = fold_hash(hash, bytes_at(target_name.data(), target_name.size()));
+  Bytes rest = whole.subspan(sizeof entry);
+  while (const auto extension = next_extension(rest)) {
+    // A jump or a verdict has no name, and its data is an offset into the table.
+    if (!extension->name.empty()) hash = fold_hash(hash, extension->data);
+  }
+  return hash;
+}
+
 }  // namespace
 
 std::vector<std::uint8_t> pack_entry(const Rule& rule, Family family) {
@@ -181,6 +196,23 @@ std::vector<std::uint8_t> pack_entry(const Rule& rule, Family family) {
 StoredRule unpack_entry(const void* entry, std::string_view target, Family family) {
   if (family == Family::ipv4) return unpack(*static_cast<const ipt_entry*>(entry), target, family);
   return unpack(*static_cast<const ip6t_entry*>(entry), target, family);
+}
+
+std::uint64_t hash_entry(std::uint64_t hash, const void* entry, std::string_view target, Family family) {
+  if (family == Family::ipv4) return hash_of(hash, *static_cast<const ipt_entry*>(entry), target);
+  return hash_of(hash, *static_cast<const ip6t_entry*>(entry), target);
+}
+
+Result<std::uint32_t> table_size(std::string_view table, Family family) {
+  static_assert(sizeof(ipt_getinfo) == sizeof(ip6t_getinfo) && IPT_SO_GET_INFO == IP6T_SO_GET_INFO);
+  const FileDescriptor raw{socket(address_family(family), SOCK_RAW | SOCK_CLOEXEC, IPPROTO_RAW)};
+  ipt_getinfo info{};
+  table.copy(info.name, sizeof info.name - 1);
+  socklen_t size = sizeof info;
+  const int level = family == Family::ipv4 ? SOL_IP : SOL_IPV6;
+  if (!raw || getsockopt(raw.get(), level, IPT_SO_GET_INFO, &info, &size) != 0)
+    return fail_errno("measure the legacy {} table {}", family_names.name(family), table);
+  return info.size;
 }
 
 }  // namespace kubenet::firewall::legacy

@@ -1,4 +1,5 @@
 #include "kubenet/base/collections.hpp"
+#include "kubenet/base/hash.hpp"
 #include "kubenet/netlink/socket.hpp"
 #include "nft/batch.hpp"
 
@@ -21,16 +22,27 @@ Batch query(const auto& fill) {
   return batch;
 }
 
-Owned<nftnl_chain> parse_chain(const nlmsghdr& message) {
-  auto chain = own(nftnl_chain_alloc(), nftnl_chain_free);
-  nftnl_chain_nlmsg_parse(&message, chain.get());
-  return chain;
-}
+// How libnftnl reads one kind of reply.
+template <typename Object>
+struct ReplyKind {
+  Object* (*allocate)();
+  void (*release)(const Object*);
+  int (*parse)(const nlmsghdr*, Object*);
+};
 
-Owned<nftnl_rule> parse_rule(const nlmsghdr& message) {
-  auto rule = own(nftnl_rule_alloc(), nftnl_rule_free);
-  nftnl_rule_nlmsg_parse(&message, rule.get());
-  return rule;
+constexpr ReplyKind<nftnl_gen> generation_reply{nftnl_gen_alloc, nftnl_gen_free, nftnl_gen_nlmsg_parse};
+constexpr ReplyKind<nftnl_table> table_reply{nftnl_table_alloc, nftnl_table_free, nftnl_table_nlmsg_parse};
+constexpr ReplyKind<nftnl_chain> chain_reply{nftnl_chain_alloc, nftnl_chain_free, nftnl_chain_nlmsg_parse};
+constexpr ReplyKind<nftnl_rule> rule_reply{nftnl_rule_alloc, nftnl_rule_free, nftnl_rule_nlmsg_parse};
+
+// Hands over each reply, and whether libnftnl understood all of it.
+template <typename Object>
+Status read_replies(Socket& socket, const Batch& request, const ReplyKind<Object>& kind, const auto& take) {
+  return socket.exchange(request.bytes(), [&](const nlmsghdr& reply) {
+    const auto object = own(kind.allocate(), kind.release);
+    const bool is_whole = kind.parse(&reply, object.get()) == 0;
+    take(*object, is_whole);
+  });
 }
 
 std::optional<ChainId> id_of(const nftnl_chain& chain, Domain domain) {
@@ -43,11 +55,13 @@ std::optional<ChainId> id_of(const nftnl_chain& chain, Domain domain) {
 }
 
 // A number that every commit in this namespace raises.
-Result<std::uint32_t> generation(Socket& socket) {
-  const auto object = own(nftnl_gen_alloc(), nftnl_gen_free);
-  TRY(socket.exchange(query([](Batch& batch) { batch.get_generation(); }).bytes(),
-                      [&](const nlmsghdr& reply) { nftnl_gen_nlmsg_parse(&reply, object.get()); }));
-  return nftnl_gen_get_u32(object.get(), NFTNL_GEN_ID);
+Result<std::uint32_t> read_generation(Socket& socket) {
+  Result<std::uint32_t> number = fail(Errc::io, "the kernel's answer cannot be read");
+  TRY(read_replies(socket, query([](Batch& batch) { batch.get_generation(); }), generation_reply,
+                   [&](const nftnl_gen& reply, bool is_whole) {
+                     if (is_whole) number = nftnl_gen_get_u32(&reply, NFTNL_GEN_ID);
+                   }));
+  return number;
 }
 
 // Closing the socket waits until deleted rules are freed, a grace period later, and holds up every other
@@ -55,10 +69,10 @@ Result<std::uint32_t> generation(Socket& socket) {
 void linger(Socket& socket) {
   constexpr auto quiet_spell = std::chrono::milliseconds{50};
   constexpr int most_spells = 16;
-  std::uint32_t seen = generation(socket).value_or(0);
+  std::uint32_t seen = read_generation(socket).value_or(0);
   for (int spell = 0; spell < most_spells; ++spell) {
     std::this_thread::sleep_for(quiet_spell);
-    const std::uint32_t now = generation(socket).value_or(0);
+    const std::uint32_t now = read_generation(socket).value_or(0);
     if (std::exchange(seen, now) == now) return;
   }
 }
@@ -106,7 +120,7 @@ class NftBackend final : public Backend {
   Result<bool> is_available() override {
     if (connected_) return socket_.has_value();
     auto opened = Socket::open(netlink::Bus::netfilter);
-    const auto answer = opened ? generation(*opened) : Failure{opened.error()};
+    const auto answer = opened ? read_generation(*opened) : Failure{opened.error()};
     if (!failed_with(answer, EPROTONOSUPPORT, EINVAL, EOPNOTSUPP)) {
       TRY(in_context(answer, "reach nftables"));
       socket_ = std::move(*opened);
@@ -121,8 +135,8 @@ class NftBackend final : public Backend {
     // A listing that another program's commit cuts across may skip chains, so a few are added up.
     Status listed = system_failure(EINTR, "");
     for (int attempt = 0; attempt < 3 && failed_with(listed, EINTR); ++attempt) {
-      listed = ask(request, [&](const nlmsghdr& reply) {
-        if (auto id = id_of(*parse_chain(reply), domain)) found.push_back(std::move(*id));
+      listed = ask(request, chain_reply, [&](const nftnl_chain& reply) {
+        if (auto id = id_of(reply, domain)) found.push_back(std::move(*id));
       });
     }
     TRY(in_context(ignoring(listed, EINTR), "list the nftables chains"));
@@ -145,27 +159,34 @@ class NftBackend final : public Backend {
   }
 
   Result<std::optional<std::size_t>> weight(const ChainId& chain) override {
-    const auto object = TRY(find_chain(chain));
-    if (!object) return std::nullopt;
-    return nftnl_chain_get_u32(object->get(), NFTNL_CHAIN_USE);
+    return chain_attribute(chain, NFTNL_CHAIN_USE);
   }
 
+  // A restore makes the table anew, and a flush its rules, so either gets other handles.
+  Result<std::uint64_t> digest(const ChainId& landmark, const ChainFilter& /*covers*/) override {
+    std::uint64_t hash = 0;
+    const Status found =
+        ask(query([&](Batch& batch) { batch.get_table(landmark); }), table_reply,
+            [&](const nftnl_table& table) { hash = nftnl_table_get_u64(&table, NFTNL_TABLE_HANDLE); });
+    TRY(in_context(found, "look up the table of {}", landmark));
+    const Listing listing = TRY(list_rules(landmark));
+    for (const StoredRule& stored : listing.rules) hash = fold_hash(hash, bytes_of(stored.handle));
+    return hash;
+  }
+
+  Result<std::uint64_t> generation() override { return TRY(is_available()) ? read_generation(*socket_) : 0; }
+
   Result<bool> drops_by_default(const ChainId& chain) override {
-    const auto object = TRY(find_chain(chain));
-    return object && nftnl_chain_is_set(object->get(), NFTNL_CHAIN_POLICY) &&
-           nftnl_chain_get_u32(object->get(), NFTNL_CHAIN_POLICY) == NF_DROP;
+    return TRY(chain_attribute(chain, NFTNL_CHAIN_POLICY)) == NF_DROP;
   }
 
   Status for_each_rule(const Visitor& visit) override {
     for (const Family family : both_families) {
       for (const auto& entry : table_names.entries) {
         const ChainId table{domain_of(family), entry.first, ""};
-        const Status listed =
-            ask(query([&](Batch& batch) { batch.list_rules(table); }), [&](const nlmsghdr& reply) {
-              const auto rule = parse_rule(reply);
-              visit(table.sibling(nftnl_rule_get_str(rule.get(), NFTNL_RULE_CHAIN)),
-                    decode_rule(*rule, table.domain).rule);
-            });
+        const Status listed = ask_for_rules(table, [&](const nftnl_rule& raw, const StoredRule& stored) {
+          visit(table.sibling(nftnl_rule_get_str(&raw, NFTNL_RULE_CHAIN)), stored.rule);
+        });
         TRY(in_context(ignoring(listed, EINTR), "list the nftables rules"));
       }
     }
@@ -193,25 +214,46 @@ class NftBackend final : public Backend {
   };
 
   // What does not exist, nftables itself included, gives no replies.
-  Status ask(const Batch& request, const Socket::Handler& handler) {
+  template <typename Object>
+  Status ask(const Batch& request, const ReplyKind<Object>& kind, const auto& take) {
     if (!TRY(is_available())) return {};
-    return ignoring(socket_->exchange(request.bytes(), handler), ENOENT, EAFNOSUPPORT);
+    bool all_whole = true;
+    const Status asked = read_replies(*socket_, request, kind, [&](const Object& reply, bool is_whole) {
+      if (is_whole) take(reply);
+      all_whole &= is_whole;
+    });
+    if (!all_whole) return fail(Errc::io, "the kernel's answer cannot be read");
+    return ignoring(asked, ENOENT, EAFNOSUPPORT);
   }
 
-  Result<std::optional<Owned<nftnl_chain>>> find_chain(const ChainId& chain) {
-    std::optional<Owned<nftnl_chain>> object;
-    const Status found = ask(query([&](Batch& batch) { batch.get_chain(chain); }),
-                             [&](const nlmsghdr& reply) { object = parse_chain(reply); });
+  // libnftnl gives up at an expression that is newer than itself. Such a rule is another program's, and must
+  // neither pass for the part that was understood nor stop kubenet.
+  Status ask_for_rules(const ChainId& chain, const auto& take) {
+    if (!TRY(is_available())) return {};
+    const auto decode = [&](const nftnl_rule& raw, bool is_whole) {
+      StoredRule stored = decode_rule(raw, chain.domain);
+      if (!is_whole) stored.rule = {{Opaque{"unreadable"}}, Opaque{"unreadable"}};
+      take(raw, std::move(stored));
+    };
+    const Batch request = query([&](Batch& batch) { batch.list_rules(chain); });
+    return ignoring(read_replies(*socket_, request, rule_reply, decode), ENOENT, EAFNOSUPPORT);
+  }
+
+  Result<std::optional<std::size_t>> chain_attribute(const ChainId& chain, std::uint16_t attribute) {
+    std::optional<std::size_t> value;
+    const Status found =
+        ask(query([&](Batch& batch) { batch.get_chain(chain); }), chain_reply, [&](const nftnl_chain& reply) {
+          if (nftnl_chain_is_set(&reply, attribute)) value = nftnl_chain_get_u32(&reply, attribute);
+        });
     TRY(in_context(found, "look up {}", chain));
-    return object;
+    return value;
   }
 
   Result<Listing> list_rules(const ChainId& chain) {
     Listing listing;
-    const Status listed =
-        ask(query([&](Batch& batch) { batch.list_rules(chain); }), [&](const nlmsghdr& reply) {
-          listing.rules.push_back(decode_rule(*parse_rule(reply), chain.domain));
-        });
+    const Status listed = ask_for_rules(chain, [&](const nftnl_rule& /*raw*/, StoredRule stored) {
+      listing.rules.push_back(std::move(stored));
+    });
     TRY(in_context(ignoring(listed, EINTR), "read {}", chain));
     listing.interrupted = !listed;
     return listing;

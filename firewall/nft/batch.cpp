@@ -110,6 +110,10 @@ void Batch::get_generation() {
   keep(*start_message(scratch, NFT_MSG_GETGEN, Domain::ipv4, NLM_F_ACK));
 }
 
+void Batch::get_table(const ChainId& of) {
+  put(NFT_MSG_GETTABLE, of.domain, NLM_F_ACK, table_object(of));
+}
+
 void Batch::get_chain(const ChainId& chain) {
   put(NFT_MSG_GETCHAIN, chain.domain, NLM_F_ACK, chain_object(chain));
 }

@@ -13,6 +13,7 @@ std::string table_name(Domain domain, Table table);
 class Batch {
  public:
   void get_generation();
+  void get_table(const ChainId& of);
   void get_chain(const ChainId& chain);
   void list_chains(Domain domain);
   void list_rules(const ChainId& chain);

@@ -43,7 +43,7 @@ Status repair_gateway_addresses(netlink::Socket& socket, const Link& link, std::
       TRY(turn_on_ipv4_setting(link, IPV4_DEVCONF_FORWARDING, "forwarding", attributes));
     if (find_where(present, [&](const netlink::Address& other) { return other.cidr == address; }) != nullptr)
       continue;
-    TRY(attributes.close(Difference::Kind::missing, fmt::format("gateway address {}", address), [&] {
+    TRY(attributes.repair(Difference::Kind::missing, fmt::format("gateway address {}", address), [&] {
       return netlink::add_address(socket, link, address, netlink::DuplicateDetection::skip);
     }));
   }
@@ -68,8 +68,8 @@ Status repair_vlan_gateway(netlink::Socket& socket, const LinkName& name, const 
                            const Link& bridge, Repairs& repairs) {
   const std::string subject = fmt::format("link {}", name);
   if (!TRY(netlink::find_link(socket, name))) {
-    TRY(repairs.close({Difference::Kind::missing, subject},
-                      [&] { return create_vlan_gateway(socket, name, bridge); }));
+    TRY(repairs.repair({Difference::Kind::missing, subject},
+                       [&] { return create_vlan_gateway(socket, name, bridge); }));
     if (!repairs.applying()) return {};
   }
   const Link gateway = TRY(netlink::get_link(socket, name));
@@ -77,7 +77,7 @@ Status repair_vlan_gateway(netlink::Socket& socket, const LinkName& name, const 
                             ? TRY(netlink::find_link(socket, *gateway.peer))
                             : std::nullopt) {
     LinkRepairs membership{socket, *port, fmt::format("link {}", port->name), repairs};
-    TRY(membership.join(bridge, {}, desired.vlans));
+    TRY(membership.join(bridge, {.vlans = desired_vlans(desired.vlans)}));
     TRY(membership.bring_up());
   }
   LinkRepairs attributes{socket, gateway, subject, repairs};
@@ -85,7 +85,8 @@ Status repair_vlan_gateway(netlink::Socket& socket, const LinkName& name, const 
   return repair_gateway_addresses(socket, gateway, desired.addresses, attributes);
 }
 
-Status open_loopback(netlink::Socket& socket, const LinkName& name, const Link& bridge, Repairs& repairs) {
+Status turn_on_route_localnet(netlink::Socket& socket, const LinkName& name, const Link& bridge,
+                              Repairs& repairs) {
   const auto link = name == bridge.name ? bridge : TRY(netlink::find_link(socket, name));
   if (!link) return {};
   LinkRepairs attributes{socket, *link, fmt::format("link {}", name), repairs};
@@ -97,11 +98,15 @@ Status repair_bridge_attributes(netlink::Socket& socket, const DesiredBridge& de
   if (desired.vlan_filtering && !bridge.vlan_filtering) {
     TRY(explain_missing_vlans(attributes.change("VLAN filtering is off", {.vlan_filtering = true})));
   }
-  if (desired.mtu) TRY(attributes.set_mtu(*desired.mtu));
+  if (desired.mtu) {
+    const bool is_too_small = desired.mtu_is_configured && bridge.mtu < *desired.mtu;
+    TRY(attributes.set_mtu(*desired.mtu, is_too_small ? Harm::to_pods : Harm::none));
+  }
   bridge.mtu = desired.mtu.value_or(bridge.mtu);
   if (bridge.promiscuous != desired.promiscuous) {
     TRY(attributes.change(bridge.promiscuous ? "is promiscuous" : "is not promiscuous, as hairpinMode asks",
-                          {.promiscuous = desired.promiscuous}));
+                          {.promiscuous = desired.promiscuous},
+                          desired.promiscuous ? Harm::to_pods : Harm::none));
   }
   return bring_up_gateway(socket, bridge, attributes, repairs);
 }
@@ -141,8 +146,8 @@ Result<std::optional<Link>> repair_bridge(netlink::Socket& socket, const Desired
   const std::string subject = fmt::format("bridge {}", desired.name);
   if (!bridge) {
     const MacAddress mac = desired.mac ? *desired.mac : TRY(MacAddress::random());
-    TRY(repairs.close({Difference::Kind::missing, subject},
-                      [&] { return netlink::create_bridge(socket, desired.name, mac); }));
+    TRY(repairs.repair({Difference::Kind::missing, subject},
+                       [&] { return netlink::create_bridge(socket, desired.name, mac); }));
     if (!repairs.applying()) return std::nullopt;
     bridge = TRY(netlink::get_link(socket, desired.name));
   }
@@ -152,7 +157,8 @@ Result<std::optional<Link>> repair_bridge(netlink::Socket& socket, const Desired
     TRY(name == desired.name ? repair_gateway_addresses(socket, *bridge, gateway.addresses, attributes)
                              : repair_vlan_gateway(socket, name, gateway, *bridge, repairs));
   }
-  for (const LinkName& name : desired.loopback_links) TRY(open_loopback(socket, name, *bridge, repairs));
+  for (const LinkName& name : desired.loopback_links)
+    TRY(turn_on_route_localnet(socket, name, *bridge, repairs));
   return bridge;
 }
 
@@ -175,7 +181,7 @@ Result<std::vector<Cidr>> addresses_in_the_way(netlink::Socket& socket, const At
   return others;
 }
 
-Status close_loopback(netlink::Socket& socket, const Network& network) {
+Status turn_off_route_localnet(netlink::Socket& socket, const Network& network) {
   for (const LinkName& name : network.loopback_links) {
     if (const auto link = TRY(netlink::find_link(socket, name))) {
       TRY(netlink::change_link(socket, *link, {.ipv4_settings = {{IPV4_DEVCONF_ROUTE_LOCALNET, 0}}}));
@@ -197,7 +203,7 @@ Status remove_bridge_if_unused(netlink::Socket& socket, const LinkName& name, Wa
   }
   doomed.push_back(name);
   for (const LinkName& link : doomed) {
-    TRY(repairs.close(
+    TRY(repairs.repair(
         {Difference::Kind::surplus, fmt::format("{} {}", link == name ? "bridge" : "link", link)},
         [&] { return netlink::delete_link(socket, link, waits); }));
   }

@@ -9,9 +9,9 @@ std::string Difference::str() const {
                         : fmt::format("{}: {} {}", subject, state, detail);
 }
 
-Status Repairs::close(Difference difference, const std::function<Status()>& repair) {
+Status Repairs::repair(Difference difference, const std::function<Status()>& action) {
   note(std::move(difference));
-  return applying() ? repair() : Status{};
+  return applying() ? action() : Status{};
 }
 
 }  // namespace kubenet

@@ -65,11 +65,9 @@ Result<bool> Node::is_alive(const AttachmentId& id) {
   return TRY(netlink::find_link(socket_, id.veth())).has_value();
 }
 
-Result<std::vector<Attachment>> Node::live_pods() {
-  std::vector<Attachment> pods;
-  for (Attachment& pod : TRY(store_.attachments())) {
-    if (TRY(is_alive(pod.key.id()))) pods.push_back(std::move(pod));
-  }
+std::vector<Attachment> Node::live_pods(Failures& unreadable) {
+  std::vector<Attachment> pods = store_.attachments(unreadable);
+  std::erase_if(pods, [&](const Attachment& pod) { return !is_alive(pod.key.id()).value_or(true); });
   return pods;
 }
 
@@ -89,6 +87,10 @@ Result<std::vector<IpAddress>> Node::addresses(std::span<const Network> networks
       own.push_back(ip);
   }
   return own;
+}
+
+Result<Lock> lock_if_possible(Result<Lock> lock) {
+  return failed_with(lock, ENOSPC, EDQUOT, EROFS) ? Lock{} : std::move(lock);
 }
 
 }  // namespace kubenet

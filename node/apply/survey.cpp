@@ -1,27 +1,9 @@
 #include "kubenet/node/apply/survey.hpp"
 
 #include "kubenet/netlink/address.hpp"
-#include "kubenet/node/model/network.hpp"
+#include "kubenet/node/desired/port.hpp"
 
 namespace kubenet {
-namespace {
-
-constexpr std::string_view claim_prefix = "kubenet-";
-
-std::optional<IpAddress> claimed_address(std::string name) {
-  std::ranges::replace(name, '_', ':');
-  const auto address = IpAddress::parse(name.substr(name.rfind('-') + 1));
-  return name.starts_with(claim_prefix) && address ? std::optional{*address} : std::nullopt;
-}
-
-}  // namespace
-
-std::string claim_name(const Attachment& pod, const IpAddress& address) {
-  std::string name =
-      fmt::format("{}{}-{}", claim_prefix, gateway_link(pod.bridge, pod.port.vlans.native), address);
-  std::ranges::replace(name, ':', '_');  // tools take a colon for an address label
-  return name;
-}
 
 bool leads_to_pod(const netlink::Link& link) {
   return link.kind == "veth" && link.peer_namespace;

@@ -8,16 +8,17 @@
 namespace kubenet {
 namespace {
 
-Difference wrong_sysctl(std::string key, std::string_view actual, std::string_view wanted) {
+Difference wrong_sysctl(std::string key, std::string_view actual, std::string_view wanted,
+                        Harm harm = Harm::to_pods) {
   std::ranges::replace(key, '/', '.');
-  return {Difference::Kind::wrong, "sysctl " + key, fmt::format("is {}, not {}", actual, wanted)};
+  return {Difference::Kind::wrong, "sysctl " + key, fmt::format("is {}, not {}", actual, wanted), harm};
 }
 
 // Returns whether the kernel has the key.
 Result<bool> turn_on(const std::string& key, Repairs& repairs, const std::function<Status()>& prepare = {}) {
   const auto value = TRY(netlink::read_sysctl(key));
   if (value == "0") {
-    TRY(repairs.close(wrong_sysctl(key, "0", "1"), [&]() -> Status {
+    TRY(repairs.repair(wrong_sysctl(key, "0", "1"), [&]() -> Status {
       if (prepare) TRY(prepare());
       return netlink::write_sysctl(key, "1");
     }));
@@ -88,13 +89,11 @@ Status check_ipv6_is_enabled(const Network& network) {
   return fail(Errc::config, "ipam: IPv6 is disabled on this node; set {}=0 or remove the IPv6 range", key);
 }
 
-Status repair_node_sysctls(netlink::Socket& socket, const Network& network, Repairs& repairs) {
-  if (network.settings.is_gateway && contains(network.families, Family::ipv4))
-    TRY(turn_on("net/ipv4/ip_forward", repairs));
-  if (network.settings.is_gateway && contains(network.families, Family::ipv6)) {
+Status repair_sysctls(netlink::Socket& socket, const DesiredSysctls& desired, Repairs& repairs) {
+  if (desired.forwarding.contains(Family::ipv4)) TRY(turn_on("net/ipv4/ip_forward", repairs));
+  if (desired.forwarding.contains(Family::ipv6))
     TRY(turn_on("net/ipv6/conf/all/forwarding", repairs, [&] { return keep_advertised_routes(socket); }));
-  }
-  return network.settings.bridge_netfilter ? turn_on_bridge_netfilter(repairs) : Status{};
+  return desired.bridge_netfilter ? turn_on_bridge_netfilter(repairs) : Status{};
 }
 
 Status refuse_router_advertisements(netlink::Socket& socket, const netlink::Link& link, Repairs& repairs) {
@@ -102,7 +101,8 @@ Status refuse_router_advertisements(netlink::Socket& socket, const netlink::Link
   const std::string value = TRY(netlink::read_sysctl(key)).value_or("0");
   if (value == "0") return {};
   if (contains(TRY(links_with_advertised_route(socket)), link.index)) return {};
-  return repairs.close(wrong_sysctl(key, value, "0"), [&] { return netlink::write_sysctl(key, "0"); });
+  return repairs.repair(wrong_sysctl(key, value, "0", Harm::none),
+                        [&] { return netlink::write_sysctl(key, "0"); });
 }
 
 }  // namespace kubenet

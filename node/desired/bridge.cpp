@@ -33,6 +33,7 @@ DesiredBridge desired_bridge(const LinkName& name, std::span<const Network> netw
   DesiredBridge bridge{.name = name};
   for (const Attachment& pod : pods) {
     if (pod.bridge != name) continue;
+    bridge.has_pods = true;
     add_wishes_of_pod(bridge, pod, networks);
     bridge.mtu = std::min(bridge.mtu.value_or(pod.mtu), pod.mtu);
   }
@@ -44,6 +45,7 @@ DesiredBridge desired_bridge(const LinkName& name, std::span<const Network> netw
     append(bridge.loopback_links, network.loopback_links);
     if (network.settings.mtu && network.revision >= deciding_revision) {
       bridge.mtu = network.settings.mtu;
+      bridge.mtu_is_configured = true;
       deciding_revision = network.revision;
     }
   }

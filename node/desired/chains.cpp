@@ -70,7 +70,13 @@ bool is_numerous(const ChainId& chain) {
 }
 
 bool serves_gates(const ChainId& chain) {
-  return chain.table == Table::mangle && !chain.is_built_in() && chain.name != loopback_shield;
+  return chain.table == Table::mangle && (chain.name.starts_with(gate_prefix) || chain.name == gates ||
+                                          chain.name == gate_count || chain.name == kube_mark_drop);
+}
+
+std::string_view landmark_of(Table table) {
+  if (table == Table::mangle) return kube_mark_drop;
+  return table == Table::nat ? mark_masquerade : admin;
 }
 
 ChainId id(Family family, Table table, std::string_view name) {
@@ -96,13 +102,15 @@ std::vector<ChainId> used_by(const AttachmentId& pod) {
   return all;
 }
 
-std::vector<ChainId> shared() {
-  std::vector<ChainId> all;
+Goal search(Ruleset rules, std::set<Owner> known, ChainFilter searches) {
+  std::vector<ChainId> shared;
   for (const Family family : both_families) {
-    append(all, {id(family, Table::mangle, kube_mark_drop), id(family, Table::nat, kube_mark_drop),
-                 id(family, Table::nat, kube_mark_masq)});
+    append(shared, {id(family, Table::mangle, kube_mark_drop), id(family, Table::nat, kube_mark_drop),
+                    id(family, Table::nat, kube_mark_masq)});
   }
-  return all;
+  std::erase_if(shared, std::not_fn(searches));
+  return {std::move(rules), hooks(), owners::any_of(std::move(known)), std::move(shared),
+          std::move(searches)};
 }
 
 std::span<const Hook> hooks() {
@@ -150,6 +158,10 @@ std::optional<AttachmentId> pod_of(const Owner& owner) {
   constexpr std::string_view prefix = "pod/";
   return owner.name().starts_with(prefix) ? AttachmentId::parse(owner.name().substr(prefix.size()))
                                           : std::nullopt;
+}
+
+std::function<bool(const Owner&)> any_of(std::set<Owner> owners) {
+  return [known = std::move(owners)](const Owner& owner) { return known.contains(owner); };
 }
 
 }  // namespace kubenet::owners

@@ -7,6 +7,7 @@ namespace kubenet {
 namespace {
 
 using features::PodSpan;
+using firewall::Goal;
 using firewall::Ruleset;
 
 std::vector<LinkName> links_of(const LinkName& bridge, std::optional<std::uint16_t> vlan) {
@@ -14,7 +15,7 @@ std::vector<LinkName> links_of(const LinkName& bridge, std::optional<std::uint16
 }
 
 // The families of a network without addresses of kubenet's giving are unknown, and DHCP speaks IPv4 first.
-std::vector<Family> families_of(const Network& network, const NodeFacts& facts) {
+std::vector<Family> families_of(const Network& network, const Facts& facts) {
   std::vector<Family> families = network.families;
   if (network.settings.addressing != Addressing::host_local) families.push_back(Family::ipv4);
   if (network.settings.addressing == Addressing::none) families.push_back(Family::ipv6);
@@ -37,20 +38,18 @@ void add_span_rules(Ruleset& rules, const Network& network, const PodSpan& pods)
     features::suppress_duplicates(rules, pods, *network.bridge_mac);
 }
 
-void add_network_rules(Ruleset& rules, const Network& network, Family family, std::span<const Cidr> outside) {
-  const NetworkSettings& settings = network.settings;
-  if (settings.masquerade && settings.addressing != Addressing::none) {
+void add_exemptions(Ruleset& rules, const Network& network, Family family, std::span<const Cidr> outside) {
+  if (network.settings.masquerade && network.settings.addressing != Addressing::none)
     features::masquerade_network(rules, network, family, outside);
-  }
-  if (settings.forward_accept) features::admit_network(rules, network, family, outside);
+  if (network.settings.forward_accept) features::admit_inbound(rules, network, family, outside);
+}
+
+// The rules that pods' own packets depend on. See needs_of() before adding one.
+void add_traffic_rules(Ruleset& rules, const Network& network, Family family, std::span<const Cidr> outside) {
+  const NetworkSettings& settings = network.settings;
+  add_exemptions(rules, network, family, outside);
+  if (settings.forward_accept) features::admit_neighbours(rules, network, family);
   if (settings.ingress_policy != IngressPolicy::open) features::isolate_network(rules, network, family);
-  if (!settings.admin_chain.empty()) features::consult_admin_chain(rules, network, family);
-  if (family == Family::ipv4 && serves_host_ports(network)) {
-    std::vector<LinkName> links = network.loopback_links;
-    links.push_back(gateway_link(settings.bridge, settings.vlan));
-    sort_unique(links);
-    features::shield_loopback(rules, network, links);
-  }
   for (const Range& range : network.ranges()) {
     if (range.subnet.family() != family) continue;
     for (const IpSpan& span : range.usable()) {
@@ -58,6 +57,17 @@ void add_network_rules(Ruleset& rules, const Network& network, Family family, st
                      {owners::network(network.name()), span, range.subnet, range.gateway,
                       links_of(settings.bridge, settings.vlan)});
     }
+  }
+}
+
+void add_network_rules(Ruleset& rules, const Network& network, Family family, std::span<const Cidr> outside) {
+  add_traffic_rules(rules, network, family, outside);
+  if (!network.settings.admin_chain.empty()) features::consult_admin_chain(rules, network, family);
+  if (family == Family::ipv4 && serves_host_ports(network)) {
+    std::vector<LinkName> links = network.loopback_links;
+    links.push_back(gateway_link(network.settings.bridge, network.settings.vlan));
+    sort_unique(links);
+    features::shield_loopback(rules, network, links);
   }
 }
 
@@ -79,79 +89,139 @@ void add_pod_rules(Ruleset& rules, const Attachment& pod, const Network& network
   if (pod.port.spoof_check) features::check_spoofing(rules, pod);
 }
 
-// Returns the families that have a gate.
-std::vector<Family> add_gate_rules(Ruleset& rules, const Records& records, const NodeFacts& facts) {
-  const std::vector<Gate> services = records.services ? records.services->effective() : std::vector<Gate>{};
-  std::vector<Family> gated = facts.gated;
-  for (const Family family : both_families) {
-    if (family == Family::ipv6 && !facts.has_ipv6) continue;
-    bool any = features::gates(rules, owners::services(), services, family, facts.addresses);
-    for (const auto& [name, gates] : records.gates)
-      any |= features::gates(rules, owners::gates(name), gates, family, facts.addresses);
-    if (!any) continue;
-    features::gate_drop_chain(rules, family, records.mark_bits());
-    gated.push_back(family);
+// The chains that mark packets and act on marks, which all networks share.
+void add_mark_rules(Ruleset& rules, std::span<const Network> networks, MarkBits bits, const Facts& facts) {
+  std::set<Family> with_util_chains = networks.empty() ? facts.gated : std::set<Family>{};
+  std::set<Family> with_marked_masquerade;
+  for (const Network& network : networks) {
+    const std::vector<Family> families = families_of(network, facts);
+    if (serves_host_ports(network)) with_marked_masquerade.insert(families.begin(), families.end());
+    if (network.settings.util_chains.value_or(!facts.gated.empty())) {
+      with_util_chains.insert(families.begin(), families.end());
+      with_util_chains.insert(facts.gated.begin(), facts.gated.end());
+    }
   }
-  return gated;
+  with_marked_masquerade.insert(with_util_chains.begin(), with_util_chains.end());
+  for (const Family family : with_util_chains) features::util_chains(rules, family, bits);
+  for (const Family family : with_marked_masquerade) features::masquerade_marked(rules, family, bits);
 }
 
 std::vector<Cidr> unmasqueraded(const Network& network, const Records& records) {
   std::vector<Cidr> outside = network.settings.non_masquerade;
-  for (const Peer& peer : records.peers.value_or(std::vector<Peer>{})) outside.push_back(peer.pods);
+  if (records.peers) std::ranges::transform(*records.peers, std::back_inserter(outside), &Peer::pods);
   return aggregate(std::move(outside));
+}
+
+void add_sysctls(DesiredSysctls& sysctls, const Network& network) {
+  if (network.settings.is_gateway)
+    sysctls.forwarding.insert(network.families.begin(), network.families.end());
+  sysctls.bridge_netfilter |= network.settings.bridge_netfilter;
+}
+
+Goal rules_of_networks(const Records& records, const Facts& facts, std::span<const Network> networks) {
+  Ruleset rules;
+  std::set<firewall::Owner> known;
+  for (const Network& network : networks) {
+    known.insert(owners::network(network.name()));
+    for (const Family family : families_of(network, facts))
+      add_network_rules(rules, network, family, unmasqueraded(network, records));
+  }
+  for (const Attachment& pod : records.pods) {
+    const Network* network =
+        find_where(networks, [&](const Network& each) { return each.name() == pod.key.network; });
+    if (network == nullptr) continue;
+    known.insert(owners::pod(pod.key.id()));
+    add_pod_rules(rules, pod, *network);
+  }
+  add_mark_rules(rules, networks, records.mark_bits(), facts);
+  if (networks.size() == records.networks.size()) known.insert(owners::node());
+  for (const NetworkName& name : records.retired) known.insert(owners::network(name));
+  return chains::search(std::move(rules), std::move(known), std::not_fn(chains::serves_gates));
 }
 
 }  // namespace
 
-firewall::Match features::PodSpan::as_source() const {
-  if (span.first == span.last) return firewall::Source{Cidr::host(span.first)};
-  return firewall::SourceSpan{span};
-}
+DesiredNetworks desire(const Records& records, const Facts& facts, const scopes::Networks& scope) {
+  const auto is_in_scope = [&](const NetworkName& name) { return scope.only.value_or(name) == name; };
+  std::vector<Network> networks = records.networks;
+  std::erase_if(networks, [&](const Network& network) { return !is_in_scope(network.name()); });
 
-firewall::Match features::PodSpan::as_destination() const {
-  if (span.first == span.last) return firewall::Destination{Cidr::host(span.first)};
-  return firewall::DestinationSpan{span};
-}
-
-Ruleset desired_rules(const Records& records, const NodeFacts& facts) {
-  Ruleset rules;
-  const std::vector<Family> gated = add_gate_rules(rules, records, facts);
-  std::set<Family> with_util_chains;
-  std::set<Family> with_marked_masquerade;
-  if (records.networks.empty()) with_util_chains.insert(gated.begin(), gated.end());
-  for (const Network& network : records.networks) {
-    const std::vector<Family> families = families_of(network, facts);
-    for (const Family family : families)
-      add_network_rules(rules, network, family, unmasqueraded(network, records));
-    if (serves_host_ports(network)) with_marked_masquerade.insert(families.begin(), families.end());
-    if (network.settings.util_chains.value_or(!gated.empty())) {
-      with_util_chains.insert(families.begin(), families.end());
-      with_util_chains.insert(gated.begin(), gated.end());
-    }
+  DesiredNetworks desired{rules_of_networks(records, facts, networks)};
+  std::set<LinkName> bridges;
+  std::vector<LinkName> shielded;
+  for (const Network& network : networks) {
+    add_sysctls(desired.sysctls, network);
+    bridges.insert(network.settings.bridge);
+    append(shielded, network.loopback_links);
   }
-  with_marked_masquerade.insert(with_util_chains.begin(), with_util_chains.end());
-  for (const Family family : with_util_chains) features::util_chains(rules, family, records.mark_bits());
-  for (const Family family : with_marked_masquerade)
-    features::masquerade_marked(rules, family, records.mark_bits());
   for (const Attachment& pod : records.pods) {
-    if (const Network* network = records.network(pod.key.network)) add_pod_rules(rules, pod, *network);
+    if (!is_in_scope(pod.key.network)) continue;
+    bridges.insert(pod.bridge);
+    desired.ports.push_back(desired_port(pod));
   }
-  return rules;
+  for (const LinkName& name : bridges) {
+    DesiredBridge& bridge =
+        desired.bridges.emplace_back(desired_bridge(name, records.networks, records.pods));
+    std::erase_if(bridge.loopback_links, [&](const LinkName& link) { return !contains(shielded, link); });
+  }
+  return desired;
 }
 
-Ruleset pod_rules(const Attachment& pod, const Network& network) {
+DesiredNetworks desire(const Records& records, const scopes::Pod& scope) {
+  const Attachment& pod = scope.pod;
+  DesiredNetworks desired{.rules = {.hooks = chains::hooks()},
+                          .bridges = {desired_bridge(pod.bridge, records.networks, {&pod, 1})},
+                          .ports = {desired_port(pod)}};
+  if (pod.port.host_ports.empty()) desired.bridges.front().loopback_links.clear();
+  for (const Cidr& gateway : gateway_addresses(pod)) desired.sysctls.forwarding.insert(gateway.family());
+  if (scope.stray_port) {
+    desired.ports.front().name = *scope.stray_port;
+  } else if (const Network* network = records.network(pod.key.network)) {
+    desired.sysctls.bridge_netfilter = network->settings.bridge_netfilter;
+    add_pod_rules(desired.rules.rules, pod, *network);
+    desired.rules.replaces = owners::any_of({owners::pod(pod.key.id())});
+  }
+  return desired;
+}
+
+Goal needs_of(const Records& records, const Facts& facts, const Attachment& pod) {
+  Goal needs{.hooks = chains::hooks()};
+  const Network* network = records.network(pod.key.network);
+  if (network == nullptr) return needs;
+  for (const Family family : families_of(*network, facts)) {
+    if (pod.primary_address(family) == nullptr && network->settings.addressing != Addressing::none) continue;
+    add_traffic_rules(needs.rules, *network, family, {});
+    if (!pod.port.host_ports.empty() && pod.port.snat != Snat::none)
+      features::masquerade_marked(needs.rules, family, records.mark_bits());
+  }
+  return needs;
+}
+
+Goal without_pod(const AttachmentId& id, const Attachment* pod, const Network* network) {
+  Goal goal{.hooks = chains::hooks(), .replaces = owners::any_of({owners::pod(id)})};
+  if (pod == nullptr || network == nullptr) {
+    goal.also = chains::used_by(id);
+    return goal;
+  }
   Ruleset rules;
-  add_pod_rules(rules, pod, network);
-  return rules;
+  add_pod_rules(rules, *pod, *network);
+  for (const auto& [chain, content] : rules.chains) goal.also.push_back(chain);
+  return goal;
 }
 
-std::set<firewall::Owner> known_owners(const Records& records) {
-  std::set<firewall::Owner> known{owners::node()};
-  if (records.services) known.insert(owners::services());
-  for (const Network& network : records.networks) known.insert(owners::network(network.name()));
-  for (const auto& [name, gates] : records.gates) known.insert(owners::gates(name));
-  for (const NetworkName& name : records.retired) known.insert({owners::network(name), owners::gates(name)});
-  return known;
+Goal exemptions_of_peers(const Records& records, const Facts& facts) {
+  Goal goal;
+  for (const Network& network : records.networks) {
+    for (const Family family : families_of(network, facts))
+      add_exemptions(goal.rules, network, family, unmasqueraded(network, records));
+  }
+  return goal;
+}
+
+Goal no_rules() {
+  Goal goal = chains::search({}, {}, [](const firewall::ChainId&) { return true; });
+  goal.replaces = [](const firewall::Owner&) { return true; };
+  return goal;
 }
 
 }  // namespace kubenet

@@ -10,6 +10,8 @@ Chain filter_chain(const Network& network, Family family, std::string_view name)
   return {chains::id(family, Table::filter, name), owners::network(network.name())};
 }
 
+}  // namespace
+
 // With br_netfilter, frames between neighbours meet the FORWARD policy, even those that come before any
 // address.
 void admit_neighbours(Ruleset& rules, const Network& network, Family family) {
@@ -27,10 +29,7 @@ void admit_neighbours(Ruleset& rules, const Network& network, Family family) {
   rules.add(std::move(chain));
 }
 
-}  // namespace
-
-void admit_network(Ruleset& rules, const Network& network, Family family, std::span<const Cidr> outside) {
-  admit_neighbours(rules, network, family);
+void admit_inbound(Ruleset& rules, const Network& network, Family family, std::span<const Cidr> outside) {
   if (network.settings.addressing == Addressing::none) return;
   Chain inbound = filter_chain(network, family, chains::inbound_of(network.name()));
   inbound.add({ConnectionState{State::established | State::related | State::dnat}}, Accept{});

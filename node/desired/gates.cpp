@@ -1,10 +1,8 @@
 #include "kubenet/base/collections.hpp"
+#include "kubenet/node/desired/desired.hpp"
 #include "kubenet/node/desired/features.hpp"
 
-// Each gate has a chain that returns for the sources that it admits and drops the rest, so where two gates
-// match, both must admit. A tree of chains, by address prefix and then by port, leads to them in a few dozen
-// rules however many there are. Branches are named after what they cover, so a change to one gate is local.
-namespace kubenet::features {
+namespace kubenet {
 
 using namespace firewall;
 
@@ -14,17 +12,37 @@ constexpr unsigned bits_per_level = 4;
 constexpr std::size_t fan_out = 1U << bits_per_level;
 constexpr unsigned deepest_level = 10;  // nftables allows 16 nested jumps, the hook's and the gate's included
 
+// Gates may share a name, but must not pool their sources.
+struct GateId {
+  std::string_view name;
+  unsigned namesakes_before = 0;
+
+  auto operator<=>(const GateId&) const = default;
+};
+
 // One destination of one gate.
 struct Door {
   std::optional<IpAddress> address;  // any of the node's if absent
   std::optional<Port> port;          // any if absent
-  std::string_view chain;
-  std::string_view gate;
+  GateId gate;
 
   auto operator<=>(const Door&) const = default;
 };
 
 using Doors = std::span<const Door>;
+
+// A chain of the tree, before it is put into rules.
+struct Branch {
+  struct Step {
+    Doors doors;
+    std::optional<Match> match;  // with `child`; without, there is a rule for each door
+    std::string child;
+  };
+
+  Doors doors;
+  unsigned level = 0;
+  std::vector<Step> steps;
+};
 
 // Hands over each run of neighbours that have the same key.
 void for_each_run(Doors doors, const auto& key_of, const auto& visit) {
@@ -42,142 +60,236 @@ PortSpan port_block(Port port, unsigned free_bits) {
           static_cast<std::uint16_t>(port.number | rest)};
 }
 
+std::vector<GateId> ids_of(std::span<const Gate> gates) {
+  std::vector<GateId> ids;
+  std::unordered_map<std::string_view, unsigned> seen;
+  for (const Gate& gate : gates) ids.push_back({gate.name, seen[gate.name]++});
+  return ids;
+}
+
+std::string chain_of(const Owner& owner, const GateId& gate) {
+  return chains::gate_part(owner, fmt::format("gate {} {}", gate.namesakes_before, gate.name));
+}
+
+// The branches that lead to sorted doors, by what each covers. The root covers "".
 class GateTree {
  public:
-  GateTree(Ruleset& rules, Owner owner, Family family)
-      : rules_(&rules), owner_(std::move(owner)), family_(family) {}
-
-  void plant(std::vector<Door> doors) {
-    sort_unique(doors);
+  explicit GateTree(Doors doors) {
+    if (doors.empty()) return;
     const auto addressed =
         std::ranges::find_if(doors, [](const Door& door) { return door.address.has_value(); });
-    Chain root = chain(chains::gates);
-    spread(root, {addressed, doors.end()}, 0);
+    Branch& root = branches_[""] = {doors};
+    spread(root, {addressed, doors.end()});
     if (addressed != doors.begin())
-      branch(root, LocalDestination{}, "node ports", {doors.begin(), addressed}, 0);
-    rules_->add(std::move(root));
+      branch(root, LocalDestination{}, "node ports", {doors.begin(), addressed});
   }
 
-  void add_gate(const Gate& gate, std::string_view name, std::span<const IpAddress> node_addresses) {
-    Chain own = chain(name);
-    if (family_ == Family::ipv6 && gate.ports.empty()) {
-      own.add({IpProtocol{Protocol::icmpv6}, ConnectionState{State::untracked}}, Return{},
-              "neighbour discovery");
-    }
-    for (const Cidr& source : admitted_sources(gate, family_, node_addresses))
-      own.add({Source{source}}, Return{}, gate.name);
-    own.add({}, Jump{chains::kube_mark_drop}, gate.name);
-    rules_->add(std::move(own));
+  [[nodiscard]] const std::map<std::string, Branch>& branches() const { return branches_; }
+
+  [[nodiscard]] bool has_the_same(const std::string& part, const Branch& other) const {
+    const auto own = branches_.find(part);
+    return own != branches_.end() && own->second.level == other.level &&
+           std::ranges::equal(own->second.doors, other.doors);
   }
 
  private:
-  [[nodiscard]] Chain chain(std::string_view name) const {
-    return {chains::id(family_, Table::mangle, name), owner_};
-  }
-
-  static void add_doors(Chain& into, Doors doors) {
-    for (const Door& door : doors) {
-      std::vector<Match> matches;
-      if (door.address) matches.emplace_back(Destination{Cidr::host(*door.address)});
-      if (door.port) matches.emplace_back(DestinationPorts{PortSpan::of(*door.port)});
-      into.add(std::move(matches), Jump{door.chain}, door.gate);
-    }
-  }
-
-  void spread(Chain& into, Doors doors, unsigned level) {
+  void spread(Branch& into, Doors doors) {
     const auto one_destination = [&] {
       return doors.front().address == doors.back().address && doors.front().port == doors.back().port;
     };
-    if (doors.size() <= fan_out || level == deepest_level || one_destination()) return add_doors(into, doors);
-    if (doors.front().address == doors.back().address) return spread_by_port(into, doors, level);
-    spread_by_address(into, doors, level);
+    if (doors.size() <= fan_out || into.level == deepest_level || one_destination())
+      return into.steps.push_back({doors});
+    if (doors.front().address == doors.back().address) return spread_by_port(into, doors);
+    spread_by_address(into, doors);
   }
 
   // Splits at the first group of bits in which the addresses differ.
-  void spread_by_address(Chain& into, Doors doors, unsigned level) {
+  void spread_by_address(Branch& into, Doors doors) {
     const auto address_of = [](const Door& door) { return door.address.value_or(IpAddress{}); };
     unsigned length = bits_per_level;
     while (Cidr{address_of(doors.front()), length}.contains(address_of(doors.back())))
       length += bits_per_level;
-    for_each_run(
-        doors,
-        [&](const Door& door) {
-          return Cidr{address_of(door), length}.network();
-        },
-        [&](const Cidr& prefix, Doors run) {
-          if (run.size() == 1) return add_doors(into, run);
-          branch(into, Destination{prefix}, prefix.str(), run, level);
-        });
+    const auto prefix_of = [&](const Door& door) { return Cidr{address_of(door), length}.network(); };
+    for_each_run(doors, prefix_of, [&](const Cidr& prefix, Doors run) {
+      if (run.size() == 1) return into.steps.push_back({run});
+      branch(into, Destination{prefix}, prefix.str(), run);
+    });
   }
 
-  void spread_by_port(Chain& into, Doors doors, unsigned level) {
+  void spread_by_port(Branch& into, Doors doors) {
     const auto ported = std::ranges::find_if(doors, [](const Door& door) { return door.port.has_value(); });
-    add_doors(into, {doors.begin(), ported});
+    into.steps.push_back({{doors.begin(), ported}});
     doors = {ported, doors.end()};
 
     unsigned free_bits = 16;
     const auto block_of = [&](const Door& door) { return port_block(door.port.value_or(Port{}), free_bits); };
     while (free_bits > 0 && block_of(doors.front()) == block_of(doors.back())) free_bits -= bits_per_level;
-    if (free_bits == 16)
-      free_bits -= bits_per_level;  // a match on all ports of a protocol does not read back as one
+    // A match on all ports of a protocol does not read back as one.
+    if (free_bits == 16) free_bits -= bits_per_level;
+
     const std::string address = doors.front().address ? doors.front().address->str() : "node";
     for_each_run(doors, block_of, [&](const PortSpan& block, Doors run) {
-      if (run.size() == 1) return add_doors(into, run);
-      const std::string part =
-          fmt::format("{} {}-{}", address, Port{block.protocol, block.first}, block.last);
-      branch(into, DestinationPorts{block}, part, run, level);
+      if (run.size() == 1) return into.steps.push_back({run});
+      branch(into, DestinationPorts{block},
+             fmt::format("{} {}-{}", address, Port{block.protocol, block.first}, block.last), run);
     });
   }
 
-  void branch(Chain& from, Match match, std::string_view part, Doors doors, unsigned level) {
-    Chain child = chain(chains::gate_part(owner_, fmt::format("branch {}", part)));
-    spread(child, doors, level + 1);
-    // The jumps to this empty chain count the branches, so one look shows an ADD that none was flushed.
-    child.add({}, Jump{chains::gate_count});
-    from.add({std::move(match)}, child.jump());
-    rules_->add(std::move(child));
+  void branch(Branch& from, Match match, const std::string& part, Doors doors) {
+    from.steps.push_back({doors, std::move(match), part});
+    spread(branches_[part] = {doors, from.level + 1}, doors);
   }
 
-  Ruleset* rules_;
-  Owner owner_;
-  Family family_;
+  std::map<std::string, Branch> branches_;
 };
 
-std::vector<Door> doors_of(const Gate& gate, std::string_view chain, Family family) {
-  std::vector<Door> doors;
-  for (const Port& port : gate.node_ports) doors.push_back({std::nullopt, port, chain, gate.name});
-  for (const IpAddress& address : gate.addresses) {
-    if (address.family() != family) continue;
-    if (gate.ports.empty()) doors.push_back({address, std::nullopt, chain, gate.name});
-    for (const Port& port : gate.ports) doors.push_back({address, port, chain, gate.name});
+// Puts one owner's gates of one family into rules.
+struct GateWriter {
+  Owner owner;
+  Family family;
+  bool node_ports;
+
+  [[nodiscard]] bool concerns(const Gate& gate) const {
+    return (node_ports && !gate.node_ports.empty()) || contains(gate.addresses, family, &IpAddress::family);
   }
-  return doors;
+
+  [[nodiscard]] std::vector<Door> doors_of(std::span<const Gate> gates) const {
+    std::vector<Door> doors;
+    const std::vector<GateId> ids = ids_of(gates);
+    for (std::size_t i = 0; i < gates.size(); ++i) {
+      for (const Port& port : node_ports ? gates[i].node_ports : std::vector<Port>{})
+        doors.push_back({std::nullopt, port, ids[i]});
+      for (const IpAddress& address : gates[i].addresses) {
+        if (address.family() != family) continue;
+        if (gates[i].ports.empty()) doors.push_back({address, std::nullopt, ids[i]});
+        for (const Port& port : gates[i].ports) doors.push_back({address, port, ids[i]});
+      }
+    }
+    sort_unique(doors);
+    return doors;
+  }
+
+  [[nodiscard]] ChainId branch_chain(const std::string& part) const {
+    return chains::id(family, Table::mangle,
+                      part.empty() ? std::string{chains::gates} : chains::gate_part(owner, "branch " + part));
+  }
+
+  void add_branch(Ruleset& rules, const std::string& part, const Branch& branch) const {
+    Chain chain{branch_chain(part), owner};
+    for (const Branch::Step& step : branch.steps) {
+      if (step.match) chain.add({*step.match}, Jump{branch_chain(step.child).name});
+      for (const Door& door : step.match ? Doors{} : step.doors) {
+        std::vector<Match> matches;
+        if (door.address) matches.emplace_back(Destination{Cidr::host(*door.address)});
+        if (door.port) matches.emplace_back(DestinationPorts{PortSpan::of(*door.port)});
+        chain.add(std::move(matches), Jump{chain_of(owner, door.gate)}, door.gate.name);
+      }
+    }
+    // The jumps to this empty chain count the branches, so one look shows an ADD that none was flushed.
+    if (!part.empty()) chain.add({}, Jump{chains::gate_count});
+    rules.add(std::move(chain));
+  }
+
+  void add_own_chains(Ruleset& rules, std::span<const Gate> gates, const Facts& facts) const {
+    const std::vector<GateId> ids = ids_of(gates);
+    for (std::size_t i = 0; i < gates.size(); ++i) {
+      const Gate& gate = gates[i];
+      if (!concerns(gate)) continue;
+      Chain own{chains::id(family, Table::mangle, chain_of(owner, ids[i])), owner};
+      if (family == Family::ipv6 && gate.ports.empty())
+        own.add({IpProtocol{Protocol::icmpv6}, ConnectionState{State::untracked}}, Return{},
+                "neighbour discovery");
+      for (const Cidr& source : admitted_sources(gate, family, facts.addresses))
+        own.add({Source{source}}, Return{}, gate.name);
+      own.add({}, Jump{chains::kube_mark_drop}, gate.name);
+      rules.add(std::move(own));
+    }
+  }
+
+  void add_all(Ruleset& rules, std::span<const Gate> gates, const Facts& facts) const {
+    add_own_chains(rules, gates, facts);
+    const std::vector<Door> doors = doors_of(gates);
+    const GateTree tree{doors};
+    for (const auto& [part, branch] : tree.branches()) add_branch(rules, part, branch);
+  }
+
+  // The root is always among the branches that differ.
+  void add_changed_branches(Goal& goal, std::span<const Gate> before,
+                            const Amendment<Gate>& amendment) const {
+    const std::vector<Door> old_doors = doors_of(before);
+    std::vector<Door> staying;
+    std::ranges::set_difference(old_doors, doors_of(amendment.gone), std::back_inserter(staying));
+    std::vector<Door> new_doors;
+    std::ranges::merge(staying, doors_of(amendment.come), std::back_inserter(new_doors));
+
+    const GateTree old_tree{old_doors};
+    const GateTree new_tree{new_doors};
+    for (const auto& [part, branch] : new_tree.branches()) {
+      if (part.empty() || !old_tree.has_the_same(part, branch)) add_branch(goal.rules, part, branch);
+    }
+    for (const auto& [part, branch] : old_tree.branches()) {
+      if (!new_tree.branches().contains(part)) goal.also.push_back(branch_chain(part));
+    }
+    for (const GateId& gate : ids_of(amendment.gone))
+      goal.also.push_back(chains::id(family, Table::mangle, chain_of(owner, gate)));
+    for (const std::string_view name : {chains::gate_count, chains::kube_mark_drop})
+      goal.also.push_back(chains::id(family, Table::mangle, name));
+  }
+};
+
+std::span<const Family> kernel_families(const Facts& facts) {
+  return std::span{both_families}.first(facts.has_ipv6 ? 2 : 1);
+}
+
+void add_drop_chain_if_gated(Ruleset& rules, Family family, MarkBits bits) {
+  if (rules.chains.contains(chains::id(family, Table::mangle, chains::gates)))
+    features::gate_drop_chain(rules, family, bits);
 }
 
 }  // namespace
 
-std::vector<std::string> gate_chains(const Owner& owner, std::span<const Gate> gates) {
+std::vector<std::string> features::gate_chains(const Owner& owner, std::span<const Gate> gates) {
   std::vector<std::string> names;
-  std::map<std::string_view, unsigned> seen;  // gates may share a name, but must not pool their sources
-  for (const Gate& gate : gates) {
-    names.push_back(chains::gate_part(owner, fmt::format("gate {} {}", seen[gate.name]++, gate.name)));
-  }
+  for (const GateId& gate : ids_of(gates)) names.push_back(chain_of(owner, gate));
   return names;
 }
 
-bool gates(Ruleset& rules, const Owner& owner, std::span<const Gate> gates, Family family,
-           std::span<const IpAddress> node_addresses) {
-  const std::vector<std::string> names = gate_chains(owner, gates);
-  GateTree tree{rules, owner, family};
-  std::vector<Door> doors;
-  for (std::size_t i = 0; i < gates.size(); ++i) {
-    std::vector<Door> own = doors_of(gates[i], names[i], family);
-    if (!own.empty()) tree.add_gate(gates[i], names[i], node_addresses);
-    append(doors, std::move(own));
+Goal all_gates(const Records& records, const Facts& facts) {
+  Ruleset rules;
+  for (const Family family : kernel_families(facts)) {
+    if (const auto& services = records.services)
+      GateWriter{owners::services(), family, services->gate_node_ports}.add_all(rules, services->gates,
+                                                                                facts);
+    for (const auto& [name, gates] : records.gates)
+      GateWriter{owners::gates(name), family, false}.add_all(rules, gates, facts);
+    add_drop_chain_if_gated(rules, family, records.mark_bits());
   }
-  if (doors.empty()) return false;
-  tree.plant(std::move(doors));
-  return true;
+  std::set<Owner> known{owners::node()};
+  if (records.services) known.insert(owners::services());
+  for (const auto& [name, gates] : records.gates) known.insert(owners::gates(name));
+  for (const NetworkName& name : records.retired) known.insert(owners::gates(name));
+  return chains::search(std::move(rules), std::move(known), chains::serves_gates);
 }
 
-}  // namespace kubenet::features
+Goal amended_gates(std::span<const Gate> before, bool node_ports, const scopes::SomeGates& scope,
+                   MarkBits bits, const Facts& facts) {
+  const Owner owner = scope.network ? owners::gates(*scope.network) : owners::services();
+  const Amendment<Gate>& amendment = scope.amendment;
+  const bool tree_changes = std::ranges::any_of(kernel_families(facts), [&](Family family) {
+    const GateWriter writer{owner, family, node_ports};
+    return writer.doors_of(amendment.gone) != writer.doors_of(amendment.come);
+  });
+  Goal goal{.hooks = chains::hooks()};
+  if (tree_changes) goal.replaces = owners::any_of({owner, owners::node()});
+  for (const Family family : kernel_families(facts)) {
+    const GateWriter writer{owner, family, node_ports};
+    writer.add_own_chains(goal.rules, amendment.come, facts);
+    goal.also.push_back(writer.branch_chain(""));
+    if (!tree_changes) continue;
+    writer.add_changed_branches(goal, before, amendment);
+    add_drop_chain_if_gated(goal.rules, family, bits);
+  }
+  return goal;
+}
+
+}  // namespace kubenet

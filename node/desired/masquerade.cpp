@@ -5,6 +5,16 @@ namespace kubenet::features {
 
 using namespace firewall;
 
+Match PodSpan::as_source() const {
+  if (span.first == span.last) return Source{Cidr::host(span.first)};
+  return SourceSpan{span};
+}
+
+Match PodSpan::as_destination() const {
+  if (span.first == span.last) return Destination{Cidr::host(span.first)};
+  return DestinationSpan{span};
+}
+
 // The outside has no route back to pods, so they borrow the node's address.
 void masquerade_network(Ruleset& rules, const Network& network, Family family,
                         std::span<const Cidr> outside) {

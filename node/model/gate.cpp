@@ -22,6 +22,29 @@ std::vector<Gate> ServiceGates::effective() const {
   return enforced;
 }
 
+std::size_t count_destinations(std::span<const Gate> gates) {
+  std::size_t total = 0;
+  for (const Gate& gate : gates) total += gate.addresses.size() * std::max<std::size_t>(gate.ports.size(), 1);
+  return total;
+}
+
+Status check_list_limit(std::size_t destinations) {
+  if (destinations <= most_destinations_of_list) return {};
+  return fail(Errc::config, "the gates have {} pairs of address and port in all, and may have at most {}",
+              destinations, most_destinations_of_list);
+}
+
+Status check_gate_limit(const Gate& gate) {
+  if (count_destinations({&gate, 1}) <= most_destinations_of_gate) return {};
+  return fail(Errc::config, "{} has {} addresses and {} ports, but addresses times ports may be at most {}",
+              cite(gate.name), gate.addresses.size(), gate.ports.size(), most_destinations_of_gate);
+}
+
+Status check_gate_limits(std::span<const Gate> gates) {
+  for (const Gate& gate : gates) TRY(check_gate_limit(gate));
+  return check_list_limit(count_destinations(gates));
+}
+
 bool admits_everyone(std::span<const Cidr> sources) {
   return std::ranges::all_of(sources, [](const Cidr& source) { return source.length() == 0; });
 }

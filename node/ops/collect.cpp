@@ -9,7 +9,8 @@ Result<std::vector<Collected>> collect_dead(Node& node, Mode mode,
                                             std::span<const NetworkSettings> unrecorded) {
   const Lock lock = TRY(lock_if_possible(node.lock_collection()));
   std::vector<NetworkSettings> networks{unrecorded.begin(), unrecorded.end()};
-  for (Network& network : TRY(node.store().networks())) {
+  Failures unreadable;  // which any sync reports; the leases of such a network stay
+  for (Network& network : node.store().networks(unreadable)) {
     if (!contains(networks, network.settings.lease_folder, &NetworkSettings::lease_folder))
       networks.push_back(std::move(network.settings));
   }

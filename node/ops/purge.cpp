@@ -1,9 +1,8 @@
 #include "kubenet/node/ops/purge.hpp"
 
 #include "kubenet/base/collections.hpp"
+#include "kubenet/node/apply/applier.hpp"
 #include "kubenet/node/apply/bridge.hpp"
-#include "kubenet/node/apply/peers.hpp"
-#include "kubenet/node/apply/rules.hpp"
 #include "kubenet/node/ops/sweep.hpp"
 
 namespace kubenet {
@@ -12,7 +11,9 @@ namespace {
 // kubenet's pods wherever they are, and other plugins' pods on its bridges.
 Result<std::vector<std::string>> attached_pods(Node& node, std::span<const NetworkSettings> networks) {
   std::vector<std::string> names;
-  for (const Attachment& pod : TRY(node.live_pods())) names.push_back(printable(pod.display_name()));
+  Failures unreadable;
+  for (const Attachment& pod : node.live_pods(unreadable)) names.push_back(printable(pod.display_name()));
+  TRY(unreadable.status());
   const std::vector<netlink::Link> links = TRY(netlink::list_links(node.socket()));
   for (const netlink::Link& link : links) {
     const auto id = AttachmentId::of_veth(link.name);
@@ -71,7 +72,9 @@ Status remove_lease_folder(const NetworkSettings& network) {
 
 Result<std::vector<Difference>> purge(Node& node, AttachedPods pods,
                                       std::span<const NetworkSettings> unrecorded) {
-  const std::vector<Network> recorded = TRY(node.store().networks());
+  Failures unreadable;
+  const std::vector<Network> recorded = node.store().networks(unreadable);
+  TRY(unreadable.status());
   std::vector<NetworkSettings> networks{unrecorded.begin(), unrecorded.end()};
   for (const Network& network : recorded) networks.push_back(network.settings);
   if (const auto names = TRY(attached_pods(node, networks)); !names.empty() && pods == AttachedPods::refuse) {
@@ -80,12 +83,9 @@ Result<std::vector<Difference>> purge(Node& node, AttachedPods pods,
   Repairs repairs{Mode::apply};
   TRY(remove_pods(node, networks, repairs));
 
-  const Lock lock = TRY(node.lock());
-  TRY(Applied::withdraw(node.paths().runtime));
-  for (const Network& network : recorded) TRY(close_loopback(node.socket(), network));
-  auto firewall = TRY(firewall::Firewall::open(firewall::BackendKind::nft, node.waits()));
-  TRY(repair_rules(firewall, empty_goal(), repairs));
-  TRY(repair_peer_routes(node.socket(), {}, repairs));
+  Applier applier = TRY(Applier::begin(node, Mode::apply));
+  TRY(applier.remove_everything());
+  for (Difference& removed : applier.repairs().take()) repairs.note(std::move(removed));
   for (const NetworkSettings& network : networks) {
     TRY(remove_bridge_if_unused(node.socket(), network.bridge, node.waits(), repairs));
     TRY(remove_lease_folder(network));

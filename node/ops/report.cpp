@@ -1,10 +1,10 @@
 #include "kubenet/node/ops/report.hpp"
 
 #include "kubenet/base/collections.hpp"
-#include "kubenet/firewall/firewall.hpp"
+#include "kubenet/base/log.hpp"
+#include "kubenet/node/apply/applier.hpp"
 #include "kubenet/node/desired/features.hpp"
 #include "kubenet/node/store/leases.hpp"
-#include "kubenet/node/store/records.hpp"
 
 namespace kubenet {
 namespace {
@@ -46,7 +46,8 @@ Status report_gates(firewall::Firewall& firewall, std::vector<Gate> gates,
 
 Result<NodeReport> report(Node& node, std::span<const NetworkConfig> configs) {
   NodeReport whole;
-  Records records = TRY(Records::load(node.store()));
+  Applier applier = TRY(Applier::begin(node, Mode::glance));
+  Records records = applier.records_with_gates();
   for (const Network& network : records.networks)
     whole.networks.push_back(TRY(report_network(network, true)));
   for (const NetworkConfig& config : configs) {
@@ -54,14 +55,17 @@ Result<NodeReport> report(Node& node, std::span<const NetworkConfig> configs) {
     records.put(updated_network(records, config));
     whole.networks.push_back(TRY(report_network(records.networks.back(), false)));
   }
-  for (Attachment& pod : TRY(node.store().attachments())) {
+  Failures unreadable;
+  unreadable.note(applier.finish().status());
+  for (Attachment& pod : node.store().attachments(unreadable)) {
     const bool alive = TRY(node.is_alive(pod.key.id()));
     whole.pods.push_back({std::move(pod), alive});
   }
   whole.addresses = TRY(node.addresses(records.networks));
   whole.mark_bits = records.mark_bits();
 
-  auto firewall = TRY(firewall::Firewall::open(records.backend(), node.waits()));
+  if (!unreadable.status()) log::warn("{}", unreadable.status().error().message);
+  firewall::Firewall& firewall = *TRY(applier.firewall());
   whole.backend = firewall.kind();
   for (auto& [name, gates] : records.gates) TRY(report_gates(firewall, std::move(gates), name, whole));
   if (records.services) TRY(report_gates(firewall, records.services->effective(), std::nullopt, whole));

@@ -1,9 +1,8 @@
 #include "kubenet/node/ops/sweep.hpp"
 
 #include "kubenet/base/collections.hpp"
-#include "kubenet/firewall/firewall.hpp"
+#include "kubenet/node/apply/applier.hpp"
 #include "kubenet/node/desired/chains.hpp"
-#include "kubenet/node/store/records.hpp"
 
 namespace kubenet {
 namespace {
@@ -14,9 +13,8 @@ bool holds_any(const Holder& pod, std::span<const IpAddress> addresses) {
 }
 
 Result<std::vector<AttachmentId>> owners_of_rules(Node& node) {
-  Records records;
-  records.networks = TRY(node.store().networks());
-  auto firewall = TRY(firewall::Firewall::open(records.backend(), node.waits()));
+  Applier applier = TRY(Applier::begin(node, Mode::glance));
+  firewall::Firewall& firewall = *TRY(applier.firewall());
   std::vector<AttachmentId> ids;
   for (const firewall::ChainId& chain : chains::shared_by_pods()) {
     for (const firewall::StoredRule& stored : TRY(firewall.rules(chain))) {
@@ -40,9 +38,7 @@ Result<std::vector<AttachmentId>> ids_in_any_trace(Node& node) {
 }  // namespace
 
 void Sweep::records(const std::function<bool(const Attachment&)>& concerns) {
-  const auto pods = node_->store().attachments();
-  if (!failures_.note(pods)) return;
-  for (const Attachment& pod : *pods) {
+  for (const Attachment& pod : node_->store().attachments(failures_)) {
     if (concerns(pod)) failures_.note(sweep_record(pod.key.id()));
   }
 }
@@ -115,11 +111,11 @@ Status Sweep::sweep_torn_leases(const NetworkSettings& network) {
   const auto is_torn = [](const Lease& lease) { return !lease.holder || !lease.holder->ifname; };
   if (std::ranges::none_of(TRY(folder.leases()), is_torn)) return {};
 
-  const Lock node_lock = TRY(lock_if_possible(node_->lock()));
+  Applier applier = TRY(Applier::begin(*node_, Mode::dry_run));  // no ADD writes a lease meanwhile
   const Lock lease_lock = TRY(lock_if_possible(folder.lock()));
   std::vector<IpAddress> held;
   for (Holder& pod : TRY(survey(node_->socket()))) append(held, std::move(pod.addresses));
-  for (Attachment& pod : TRY(node_->live_pods())) append(held, Remains::of(std::move(pod)).addresses);
+  for (const Attachment& pod : applier.live_pods()) append(held, Remains::of(pod).addresses);
   for (const Lease& lease : TRY(folder.leases())) {
     if (!is_torn(lease) || contains(held, lease.address) ||
         (lease.holder && judge_(*lease.holder) == Verdict::keep))

@@ -2,18 +2,14 @@
 
 #include "kubenet/base/collections.hpp"
 #include "kubenet/base/log.hpp"
+#include "kubenet/node/apply/applier.hpp"
 #include "kubenet/node/apply/reference.hpp"
-#include "kubenet/node/apply/rules.hpp"
-#include "kubenet/node/desired/desired.hpp"
 #include "kubenet/node/desired/features.hpp"
 #include "kubenet/node/ops/port_owners.hpp"
 #include "kubenet/node/store/leases.hpp"
 
 namespace kubenet {
 namespace {
-
-using firewall::Firewall;
-using firewall::Transaction;
 
 Status remove_links(Node& node, const Remains& remains) {
   std::vector<LinkName> links = remains.guest_links;
@@ -25,42 +21,21 @@ Status remove_links(Node& node, const Remains& remains) {
   return failures.status();
 }
 
-Result<Transaction> remove_rules_anywhere(Node& node, const Remains& remains) {
-  Firewall firewall = TRY(Firewall::open(firewall::BackendKind::nft, node.waits()));
-  const firewall::Goal goal = pod_goal(remains.id, {}, chains::used_by(remains.id));
-  Transaction edits = TRY(firewall.converge(goal)).edits;
-  append(edits, TRY(firewall.evict(goal)));
-  if (remains.key && remains.search_widely)
-    append(edits, TRY(reference::remove_rules(firewall, *remains.key, remains.addresses)));
-  if (!remains.guest_links.empty())
-    TRY(Applied::withdraw(node.paths().runtime));  // it may have been the last guest
-  return edits;
-}
-
-// While the node is known to match its records, the pod's rules are where its record says.
-Result<Transaction> remove_rules(Node& node, const Remains& remains) {
-  auto applied = Applied::load(node.paths().runtime);
-  const bool record_tells = applied && remains.record && !remains.search_widely;
-  const auto network = record_tells ? TRY(node.store().network(remains.record->key.network)) : std::nullopt;
-  if (!network || !remains.record || !applied) return remove_rules_anywhere(node, remains);
-
-  std::vector<firewall::ChainId> used;
-  for (const auto& [chain, rules] : pod_rules(*remains.record, *network).chains) used.push_back(chain);
-  if (used.empty()) return Transaction{};
-  Firewall firewall = TRY(Firewall::open(applied->backend, node.waits()));
-  Transaction edits = TRY(firewall.converge(pod_goal(remains.id, {}, std::move(used)))).edits;
-  account_for(edits, *applied);
-  applied->store(node.paths().runtime);
-  return edits;
-}
-
 // Returns the host ports that were in the rules or the record.
-Result<std::vector<HostPort>> close_firewall(Node& node, const Remains& remains) {
+Result<std::vector<HostPort>> remove_rules(Node& node, const Remains& remains) {
   // Even with no rule to remove: a repair that still took the pod for alive must finish before its lease
   // goes.
-  const Lock lock = TRY(lock_if_possible(node.lock()));
+  Applier applier = TRY(Applier::begin(node, Mode::apply));
+  const bool record_tells = remains.record && !remains.search_widely;
+  firewall::Transaction edits =
+      TRY(applier.remove_rules(remains.id, record_tells ? &*remains.record : nullptr));
+  if (remains.key && remains.search_widely)
+    append(edits, TRY(reference::remove_rules(*TRY(applier.firewall()), *remains.key, remains.addresses)));
+  if (!remains.guest_links.empty()) TRY(applier.distrust_networks());  // it may have been the last guest
+  applier.finish();
+
   std::vector<HostPort> ports = remains.record ? remains.record->port.host_ports : std::vector<HostPort>{};
-  for (const firewall::ChainEdit& edit : TRY(remove_rules(node, remains))) {
+  for (const firewall::ChainEdit& edit : edits) {
     for (const firewall::StoredRule& stored : edit.erase) {
       if (const auto mapping = features::host_port_in(stored.rule, firewall::family_of(edit.chain.domain)))
         ports.push_back(*mapping);
@@ -100,7 +75,7 @@ Status tear_down(Node& node, const Remains& remains) {
   if (releases_over_the_link) failures.note(release_delegated(remains));
 
   const bool links_are_gone = failures.note(remove_links(node, remains));
-  const auto ports = close_firewall(node, remains);
+  const auto ports = remove_rules(node, remains);
   if (!failures.note(ports) || !links_are_gone) return failures.status();
   if (const Status forgotten = forget_flows_to(node, *ports); !forgotten)
     log::warn("{}", forgotten.error().message);
@@ -108,11 +83,7 @@ Status tear_down(Node& node, const Remains& remains) {
   if (remains.key) failures.note(release_leases(remains, *remains.key));
   if (!releases_over_the_link) failures.note(release_delegated(remains));
   TRY(failures.status());
-  return node.store().remove(remains.id);
-}
-
-Result<Lock> lock_if_possible(Result<Lock> lock) {
-  return failed_with(lock, ENOSPC, EDQUOT, EROFS) ? Lock{} : std::move(lock);
+  return Applier::remove_record(node, remains.id);
 }
 
 }  // namespace kubenet

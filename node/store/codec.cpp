@@ -1,6 +1,7 @@
 #include "kubenet/node/store/codec.hpp"
 
 #include "kubenet/base/json.hpp"
+#include "kubenet/node/store/journaled.hpp"
 
 #include <nlohmann/json.hpp>
 
@@ -129,6 +130,14 @@ void keys(Is<std::vector<Peer>> auto& peers, auto&& key) {
   key("peers", peers);
 }
 
+template <typename Entry>
+requires Is<Entry, JournalEntry<Gate>> || Is<Entry, JournalEntry<Peer>>
+void keys(Entry& entry, auto&& key) {
+  key("base", entry.base);
+  key("gone", entry.amendment.gone);
+  key("come", entry.amendment.come);
+}
+
 void keys(Is<ChainWeight> auto& entry, auto&& key) {
   key("domain", entry.chain.domain);
   key("table", entry.chain.table);
@@ -144,7 +153,8 @@ void keys(Is<AppliedBridge> auto& bridge, auto&& key) {
 
 void keys(Is<Applied> auto& applied, auto&& key) {
   key("backend", applied.backend);
-  key("chains", applied.chains);
+  key("weights", applied.weights);
+  key("digest", applied.digest);
   key("bridges", applied.bridges);
 }
 
@@ -263,11 +273,15 @@ template std::string encode_record(const std::vector<Gate>&);
 template std::string encode_record(const ServiceGates&);
 template std::string encode_record(const std::vector<Peer>&);
 template std::string encode_record(const Applied&);
+template std::string encode_record(const JournalEntry<Gate>&);
+template std::string encode_record(const JournalEntry<Peer>&);
 template Result<Attachment> decode_record(std::string_view);
 template Result<Network> decode_record(std::string_view);
 template Result<std::vector<Gate>> decode_record(std::string_view);
 template Result<ServiceGates> decode_record(std::string_view);
 template Result<std::vector<Peer>> decode_record(std::string_view);
 template Result<Applied> decode_record(std::string_view);
+template Result<JournalEntry<Gate>> decode_record(std::string_view);
+template Result<JournalEntry<Peer>> decode_record(std::string_view);
 
 }  // namespace kubenet

@@ -18,23 +18,6 @@ const Network* latest_where(std::span<const Network> networks, const auto& has_o
 
 }  // namespace
 
-Result<Records> Records::load_without_gates(const Store& store) {
-  Records records;
-  records.networks = TRY(store.networks());
-  records.peers = TRY(store.peers());
-  return records;
-}
-
-Result<Records> Records::load(const Store& store) {
-  Records records = TRY(load_without_gates(store));
-  for (const Network& network : records.networks) {
-    auto gates = network.gates_digest.empty() ? std::vector<Gate>{} : TRY(store.gates(network.name()));
-    if (gates) records.gates[network.name()] = std::move(*gates);
-  }
-  records.services = TRY(store.service_gates());
-  return records;
-}
-
 const Network* Records::network(const NetworkName& name) const {
   return find_where(networks, [&](const Network& network) { return network.name() == name; });
 }
@@ -48,19 +31,6 @@ void Records::retire(const NetworkName& name) {
   retired.push_back(name);
   gates.erase(name);
   std::erase_if(networks, [&](const Network& network) { return network.name() == retired.back(); });
-}
-
-Status Records::save_changes(const Store& store, const Records& before) const {
-  for (const auto& [name, list] : gates) {
-    const auto earlier = before.gates.find(name);
-    if (earlier == before.gates.end() ? !list.empty() : earlier->second != list) TRY(store.save(name, list));
-  }
-  for (const Network& network : networks) {
-    if (!contains(before.networks, network)) TRY(store.save(network));
-  }
-  if (services && services != before.services) TRY(store.save(*services));
-  if (peers && peers != before.peers) TRY(store.save(*peers));
-  return {};
 }
 
 std::optional<firewall::BackendKind> Records::backend() const {

@@ -1,29 +1,20 @@
 #include "kubenet/node/store/store.hpp"
 
 #include "kubenet/base/collections.hpp"
-#include "kubenet/base/log.hpp"
-#include "kubenet/node/store/codec.hpp"
+#include "kubenet/node/store/record_file.hpp"
 
 namespace kubenet {
 namespace {
 
 template <typename Record>
-Result<std::optional<Record>> load_record(const Path& path) {
-  const auto text = TRY(read_file_if_exists(path));
-  if (!text) return std::nullopt;
-  auto record = in_context(decode_record<Record>(*text), "the record {}", path.native());
-  if (record) return std::move(*record);
-  if (record.error().code == Errc::version) return Failure{record.error()};
-  log::warn("{}; it counts as lost", record.error().message);
-  return std::nullopt;
-}
-
-template <typename Record>
-Result<std::vector<Record>> load_folder(const Path& folder) {
+std::vector<Record> load_folder(const Path& folder, Failures& unreadable) {
   std::vector<Record> records;
-  for (const std::string& name : TRY(list_folder(folder))) {
+  const auto names = list_folder(folder);
+  if (!unreadable.note(names)) return records;
+  for (const std::string& name : *names) {
     if (!name.ends_with(".json")) continue;
-    if (auto record = TRY(load_record<Record>(folder / name))) records.push_back(std::move(*record));
+    auto record = load_record<Record>(folder / name);
+    if (unreadable.note(record) && *record) records.push_back(std::move(**record));
   }
   return records;
 }
@@ -51,8 +42,8 @@ Result<std::optional<Attachment>> Store::attachment(const AttachmentId& id) cons
   return load_record<Attachment>(attachment_file(folder_, id));
 }
 
-Result<std::vector<Attachment>> Store::attachments() const {
-  return load_folder<Attachment>(folder_ / "attachments");
+std::vector<Attachment> Store::attachments(Failures& unreadable) const {
+  return load_folder<Attachment>(folder_ / "attachments", unreadable);
 }
 
 Result<std::vector<AttachmentId>> Store::attachment_ids() const {
@@ -82,8 +73,8 @@ Result<std::optional<Network>> Store::network(const NetworkName& name) const {
   return load_record<Network>(network_file(folder_, "networks", name));
 }
 
-Result<std::vector<Network>> Store::networks() const {
-  return load_folder<Network>(folder_ / "networks");
+std::vector<Network> Store::networks(Failures& unreadable) const {
+  return load_folder<Network>(folder_ / "networks", unreadable);
 }
 
 Status Store::save(const Network& network) const {
@@ -95,28 +86,13 @@ Status Store::remove(const NetworkName& name) const {
   return remove_record(network_file(folder_, "networks", name));
 }
 
-Result<std::optional<std::vector<Gate>>> Store::gates(const NetworkName& name) const {
-  return load_record<std::vector<Gate>>(network_file(folder_, "gates", name));
+Result<std::optional<std::vector<Gate>>> Store::gates(const Network& network) const {
+  if (network.gates_digest.empty()) return std::vector<Gate>{};
+  return load_record<std::vector<Gate>>(network_file(folder_, "gates", network.name()));
 }
 
-Status Store::save(const NetworkName& name, std::span<const Gate> gates) const {
-  return save_durably(network_file(folder_, "gates", name), std::vector<Gate>{gates.begin(), gates.end()});
-}
-
-Result<std::optional<ServiceGates>> Store::service_gates() const {
-  return load_record<ServiceGates>(folder_ / "services.json");
-}
-
-Status Store::save(const ServiceGates& services) const {
-  return save_durably(folder_ / "services.json", services);
-}
-
-Result<std::optional<std::vector<Peer>>> Store::peers() const {
-  return load_record<std::vector<Peer>>(folder_ / "peers.json");
-}
-
-Status Store::save(std::span<const Peer> peers) const {
-  return save_durably(folder_ / "peers.json", std::vector<Peer>{peers.begin(), peers.end()});
+Status Store::save(const NetworkName& name, const std::vector<Gate>& gates) const {
+  return save_durably(network_file(folder_, "gates", name), gates);
 }
 
 }  // namespace kubenet

@@ -21,7 +21,7 @@ class Converging : public Tables {
     return rules;
   }
 
-  static Plan converge(const Goal& wanted) { return must(open().converge(wanted)); }
+  static Transaction converge(const Goal& wanted) { return must(open().converge(wanted)); }
 
   static Goal only_for(std::string_view owner, Ruleset rules, std::span<const Hook> hooks = {}) {
     Goal partial = goal(std::move(rules), hooks);
@@ -47,7 +47,7 @@ TEST_P(Converging, ReachesAnyOrderAndThenRests) {
     const Goal wanted = goal(ruleset({ports("a", order)}));
     converge(wanted);
     EXPECT_EQ(outline("KUBENET-A"), fmt::format("{}\n", fmt::join(order, " ")));
-    EXPECT_THAT(converge(wanted).edits, IsEmpty());
+    EXPECT_THAT(converge(wanted), IsEmpty());
   }
 }
 
@@ -75,7 +75,7 @@ TEST_P(Converging, SurvivesASaveAndRestore) {
   const Goal wanted = goal(ruleset({ports("a", {1, 2})}), hooks);
   converge(wanted);
   sh(fmt::format("{0}-save > /run/saved && {0}-restore /run/saved", tool()));
-  EXPECT_THAT(converge(wanted).edits, IsEmpty());
+  EXPECT_THAT(converge(wanted), IsEmpty());
 }
 
 TEST_P(Converging, PutsHooksInTheirPlacesWheneverTheyCome) {
@@ -113,7 +113,7 @@ TEST_P(Converging, SharesAMarkChainWithOtherPrograms) {
 
   converge(goal(ruleset({marking})));
   sh("ipt -A INPUT -j KUBE-MARK-X");
-  EXPECT_THAT(converge(gone).edits, IsEmpty()) << "it stays while their rule jumps to it";
+  EXPECT_THAT(converge(gone), IsEmpty()) << "it stays while their rule jumps to it";
   sh("ipt -F INPUT");
   converge(gone);
   EXPECT_THAT(saved(), IsEmpty());
@@ -122,7 +122,7 @@ TEST_P(Converging, SharesAMarkChainWithOtherPrograms) {
   const auto theirs = saved();
   Ruleset yielding = ruleset({marking});
   yielding.yielding.insert(shared);
-  EXPECT_THAT(converge(goal(yielding)).edits, IsEmpty());
+  EXPECT_THAT(converge(goal(yielding)), IsEmpty());
   converge(goal(ruleset({marking})));
   EXPECT_EQ(saved().size(), theirs.size() + 2);
   converge(gone);

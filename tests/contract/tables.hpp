@@ -41,7 +41,8 @@ class Tables : public testing::TestWithParam<std::tuple<BackendKind, Family>> {
   }
 
   static Goal goal(Ruleset rules, std::span<const Hook> hooks = {}) {
-    return {std::move(rules), hooks, [](const Owner&) { return true; }, {}, true};
+    return {
+        std::move(rules), hooks, [](const Owner&) { return true; }, {}, [](const ChainId&) { return true; }};
   }
 
   lab::Sandbox sandbox;

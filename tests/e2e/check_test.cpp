@@ -16,8 +16,8 @@ class Check : public LabTest {
 
   // Each new pod also proves that ADD has mended the node after the drift before it.
   void expect_noticed(const std::vector<Drift>& drifts) {
-    const Json config =
-        patched(dual_stack(every_feature(8080)), patched(customers_only(), {{"portIsolation", true}}));
+    const Json config = patched(dual_stack(every_feature(8080)),
+                                patched(customers_only(), {{"portIsolation", true}, {"mtu", 1400}}));
     for (const Drift& drift : drifts) {
       SCOPED_TRACE(drift.script);
       const Pod pod = node.add(config);
@@ -66,7 +66,6 @@ TEST_F(Check, NoticesDriftOfTheNode) {
                   {"ip link delete cbr0", "cbr0"},
                   {"echo 0 > /proc/sys/net/ipv4/ip_forward", "forward"},
                   {"echo 0 > /proc/sys/net/ipv6/conf/all/forwarding", "forward"},
-                  {"echo 1 > /proc/sys/net/ipv6/conf/cbr0/accept_ra", "accept_ra"},
                   {"echo 0 > /proc/sys/net/ipv4/conf/cbr0/route_localnet", "route_localnet"},
                   {"rm /var/lib/cni/networks/lab/$ADDRESS", "lease"}});
 }
@@ -74,17 +73,51 @@ TEST_F(Check, NoticesDriftOfTheNode) {
 TEST_P(CheckOfRules, NoticesDrift) {
   expect_noticed({{"iptables -t nat -F POSTROUTING", "POSTROUTING"},
                   {"ip6tables -t nat -F", "IPv6"},
-                  {"iptables -t mangle -F PREROUTING", "mangle"},
-                  {"iptables -t mangle -F KUBE-MARK-DROP", "KUBE-MARK-DROP"},
-                  {"iptables -t mangle -I KUBENET-GATES -j ACCEPT", "KUBENET-GATES"},
+                  {"iptables -t nat -F KUBENET-MARK-MASQ", "KUBENET-MARK-MASQ"},
                   {"iptables-save | grep -v 'udp.*--dport 8080' | iptables-restore", "8080"},
                   {"nft flush ruleset bridge", "bridge"}});
 }
 
-TEST_P(CheckOfRules, NoticesARuleThatWasEditedInPlace) {
-  const Pod pod = node.add(network(customers_only()));
-  node.sh("iptables-save | sed 's|198.51.100.0/24|203.0.113.0/24|' | iptables-restore");
-  EXPECT_TRUE(node.check(pod).refused(code::drift, {"203.0.113.0/24"}));
+TEST_P(CheckOfRules, NoticesARuleEditedInPlaceWhichTheNextAddMends) {
+  const Pod pod = node.add(network());
+  const auto edit = [&] {
+    node.sh(
+        "iptables -t nat -R KUBENET-MASQ 1 -s 10.9.9.9 -j $(iptables -t nat -S | grep -om1 "
+        "'KUBENET-MASQ-.*')");
+  };
+  edit();
+  EXPECT_TRUE(node.check(node.add(network())).accepted());
+  edit();
+  EXPECT_TRUE(node.check(pod).refused(code::drift, {"KUBENET-MASQ"}));
+}
+
+TEST_P(CheckOfRules, PassesAPodThatWorksWhateverElseIsAmiss) {
+  const Pod pod = node.add(dual_stack(patched(every_feature(8080), customers_only())));
+  for (const std::string& drift :
+       Arguments{"iptables -t mangle -F", "iptables -t nat -F KUBE-MARK-DROP",
+                 "iptables -t nat -A KUBENET-MASQ -j RETURN",
+                 "echo 1 > /proc/sys/net/ipv6/conf/cbr0/accept_ra", "ip link set cbr0 promisc on",
+                 "ip link set cbr0 mtu 9000", "ip link set cbr0 address 02:00:00:00:00:01",
+                 "ip link set " + node.port_of(pod) + " address 02:00:00:00:00:02",
+                 R"(echo '{"version": 2}' > /var/lib/cni/kubenet/services.json)",
+                 R"(echo '{"version": 2}' > /var/lib/cni/kubenet/networks/other.json)"}) {
+    node.sh(drift);
+    EXPECT_TRUE(node.check(pod).accepted()) << drift;
+  }
+}
+
+TEST_P(CheckOfRules, GoesByTheRecordsAfterTheConfigHasChanged) {
+  const Json first = dual_stack({{"mtu", 1500}});
+  std::vector<Pod> pods{node.add(patched(first, host_ports({mapping(8080)})))};
+  for (const Json& change :
+       {Json{{"nonMasqueradeCIDRs", {"10.0.0.0/8"}}}, customers_only(), Json{{"mtu", 1450}},
+        Json{{"mtu", nullptr}}, Json{{"hairpinMode", "promiscuous-bridge"}}, Json{{"ipMasq", false}},
+        Json{{"forwardAccept", true}, {"iptablesMasqueradeBit", 13}}, Json{{"macspoofchk", true}},
+        Json{{"iptablesBackend", GetParam() == Backend::nft ? "legacy" : "nft"}},
+        Json{{"bridge", "cbr1"}, {"ipam", host_local({"10.245.0.0/24"})}}}) {
+    pods.push_back(node.add(patched(first, change)));
+    for (const Pod& pod : pods) EXPECT_TRUE(node.check(pod).accepted()) << change << " after " << pod.config;
+  }
 }
 
 TEST_P(CheckOfRules, AcceptsRulesThatWereSavedAndRestored) {

@@ -60,6 +60,11 @@ class Backend {
   // The rules in a chain plus the jumps to it, which nftables tells without listing either.
   virtual Result<std::optional<std::size_t>> weight(const ChainId& chain) = 0;
 
+  // A number that changes when the table of `landmark` is loaded anew with other rules in the chains that
+  // `covers` accepts. The landmark is one of those that has few rules and seldom changes.
+  virtual Result<std::uint64_t> digest(const ChainId& landmark, const ChainFilter& covers) = 0;
+  // A number that changes when anybody adds or removes a rule, and that costs next to nothing to read.
+  virtual Result<std::uint64_t> generation() = 0;
   // Whether a built-in chain has the policy DROP.
   virtual Result<bool> drops_by_default(const ChainId& chain) = 0;
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kubenet/firewall/plan.hpp"
+#include "kubenet/firewall/reader.hpp"
 
 namespace kubenet::firewall {
 
@@ -8,24 +8,27 @@ namespace kubenet::firewall {
 // holds more of their rules, else the one that holds kubenet's, else nft. Takes no lock and creates no table.
 Result<BackendKind> detect_backend(Backend& nft, Backend& legacy);
 
-// Both back ends, of which one is chosen to hold the iptables rules. Once it has used the legacy one,
-// it holds the xtables lock until it is destroyed.
+// A writer holds the xtables lock from its first use of the legacy back end until it is destroyed.
+enum class Access { read, write };
+
+// Both back ends, of which one is chosen to hold the iptables rules.
 class Firewall {
  public:
   // Detects the back end unless one is given.
-  static Result<Firewall> open(std::optional<BackendKind> kind, Waits waits);
+  static Result<Firewall> open(std::optional<BackendKind> kind, Waits waits, Access access = Access::write);
 
   [[nodiscard]] BackendKind kind() const { return kind_; }
 
   // None if there is no such chain. Valid until the next change.
   Result<std::span<const StoredRule>> rules(const ChainId& chain);
   Result<std::optional<std::size_t>> weight(const ChainId& chain);
+  Result<std::uint64_t> digest(const ChainId& landmark, const ChainFilter& covers);
 
   // What converge() would do.
-  Result<Plan> plan(const Goal& goal);
+  Result<Transaction> plan(const Goal& goal);
 
   // Plans and commits, and starts again when another program gets in between. Returns what it did.
-  Result<Plan> converge(const Goal& goal);
+  Result<Transaction> converge(const Goal& goal);
 
   // The same for the back end that was not chosen, from which the goal's owners are to vanish.
   Result<Transaction> plan_eviction(const Goal& goal);
@@ -36,11 +39,13 @@ class Firewall {
   Result<Transaction> edit_everywhere(const Editor& edit);
 
  private:
-  explicit Firewall(Waits waits) : nft_(nft_backend(waits)), legacy_(legacy_backend()) {}
+  Firewall(Waits waits, Access access)
+      : access_(access), nft_(nft_backend(waits)), legacy_(legacy_backend()) {}
 
   Result<ChainCache*> tables_for(Domain domain);
   ChainCache& other() { return kind_ == BackendKind::nft ? legacy_ : nft_; }
 
+  Access access_;
   BackendKind kind_ = BackendKind::nft;
   ChainCache nft_;
   ChainCache legacy_;

@@ -3,6 +3,7 @@
 #include "kubenet/base/mac.hpp"
 #include "kubenet/base/names.hpp"
 
+#include <functional>
 #include <variant>
 
 namespace kubenet::firewall {
@@ -35,6 +36,8 @@ struct ChainId {
   [[nodiscard]] std::string str() const;
   auto operator<=>(const ChainId&) const = default;
 };
+
+using ChainFilter = std::function<bool(const ChainId&)>;
 
 enum class Sense : bool { is, is_not };
 
@@ -164,5 +167,10 @@ class Rule {
   Target target_;
   std::string comment_;
 };
+
+inline std::optional<ChainId> jump_target(const ChainId& from, const Rule& rule) {
+  const auto* jump = rule.target_as<Jump>();
+  return jump != nullptr ? std::optional{from.sibling(jump->chain)} : std::nullopt;
+}
 
 }  // namespace kubenet::firewall

@@ -86,4 +86,17 @@ struct Hook {
   Placement placement;
 };
 
+// What to make of the tables.
+struct Goal {
+  Ruleset rules;
+  // In the order in which their jumps stand in a chain; those from kubenet's chains before those to them.
+  std::span<const Hook> hooks;
+  // The owners for whom `rules` is the whole truth.
+  std::function<bool(const Owner&)> replaces = [](const Owner&) { return false; };
+  // Where to look for their rules beyond the chains of `rules`: in these, and in all of kubenet's chains that
+  // `searches` accepts. Without it no chains are listed, so the cost is that of the chains named here.
+  std::vector<ChainId> also;
+  ChainFilter searches;
+};
+
 }  // namespace kubenet::firewall

@@ -3,6 +3,7 @@
 #include "kubenet/kube/messages.hpp"
 
 #include <map>
+#include <set>
 
 namespace kubenet::kube {
 
@@ -53,6 +54,12 @@ class Mirror final : public Replica {
     return read(content_);
   }
 
+  // The keys of the objects that have come, gone or changed since the last call.
+  [[nodiscard]] std::set<std::string> take_changed() {
+    const std::scoped_lock guard{mutex_};
+    return std::exchange(changed_, {});
+  }
+
   void start_list() override { listed_.clear(); }
 
   void add_listed(const ApiObject& object) override {
@@ -61,7 +68,15 @@ class Mirror final : public Replica {
 
   void finish_list() override {
     const std::scoped_lock guard{mutex_};
-    if (state_.revision == 0 || listed_ != content_) note_change();
+    for (const auto& [key, summary] : listed_) {
+      if (const auto known = content_.find(key); known == content_.end() || known->second != summary)
+        note_change(key);
+    }
+    for (const auto& [key, summary] : content_) {
+      if (!listed_.contains(key)) note_change(key);
+    }
+    if (state_.revision == 0) ++state_.revision;
+    bell_.ring();
     content_ = std::exchange(listed_, {});
   }
 
@@ -72,21 +87,22 @@ class Mirror final : public Replica {
     const auto known = content_.find(object.key);
     if (known != content_.end() && known->second == *summary) return;
     content_.insert_or_assign(object.key, std::move(*summary));
-    note_change();
+    note_change(object.key);
   }
 
   void erase(const std::string& key) override {
     const std::scoped_lock guard{mutex_};
-    if (content_.erase(key) != 0) note_change();
+    if (content_.erase(key) != 0) note_change(key);
   }
 
   void set_live(bool live) override {
     const std::scoped_lock guard{mutex_};
-    state_.live = live;
+    if (std::exchange(state_.live, live) != live) bell_.ring();
   }
 
  private:
-  void note_change() {
+  void note_change(const std::string& key) {
+    changed_.insert(key);
     ++state_.revision;
     bell_.ring();
   }
@@ -97,6 +113,7 @@ class Mirror final : public Replica {
 
   mutable std::mutex mutex_;
   Content content_;
+  std::set<std::string> changed_;
   State state_;
 };
 

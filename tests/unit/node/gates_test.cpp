@@ -1,6 +1,8 @@
 #include "kubenet/base/collections.hpp"
 #include "kubenet/node/desired/desired.hpp"
 #include "kubenet/node/desired/features.hpp"
+#include "kubenet/node/store/journaled.hpp"
+#include "unit/fake_tables.hpp"
 #include "unit/values.hpp"
 
 #include <rapidcheck.h>
@@ -68,7 +70,7 @@ class PacketWalk {
 };
 
 firewall::Ruleset rules_for(const std::vector<Gate>& gates, std::vector<IpAddress> node = {}) {
-  return desired_rules({.services = ServiceGates{gates, true}}, {std::move(node)});
+  return all_gates({.services = ServiceGates{gates, true}}, {std::move(node)}).rules;
 }
 
 // From a small space, so that gates, ranges and packets often meet.
@@ -159,15 +161,72 @@ TEST(Gates, StayWithinTheKernelsJumpLimit) {
   EXPECT_LT(walk.deepest, 16);
 }
 
-TEST(Gates, ChangeOnlyTheirOwnChain) {
-  std::vector<Gate> gates = many_gates(600);
-  const firewall::Ruleset before = rules_for(gates);
-  gates[300].sources = {cidr("203.0.113.0/24")};
-  std::vector<std::string> changed;
-  for (const auto& [chain, rules] : rules_for(gates).chains) {
-    if (before.chains.at(chain) != rules) changed.push_back(chain.name);
+// Gates in tables, amended one step at a time.
+struct GatedTables {
+  explicit GatedTables(Records all) : records(std::move(all)) {
+    std::ranges::stable_sort(gates(), {}, &Gate::name);
+    tables.converge(all_gates(records, {}));
   }
-  EXPECT_THAT(changed, ElementsAre(features::gate_chains(owners::services(), gates)[300]));
+
+  std::vector<Gate>& gates() { return records.services.value().gates; }
+
+  firewall::Transaction replace(const std::string& name, std::vector<Gate> successors) {
+    const auto gone = std::ranges::equal_range(gates(), name, {}, &Gate::name);
+    for (Gate& gate : successors) gate.name = name;
+    const scopes::SomeGates scope{std::nullopt, {{gone.begin(), gone.end()}, std::move(successors)}};
+    const firewall::Goal goal =
+        amended_gates(gates(), records.services.value().gate_node_ports, scope, {}, {});
+    amend(gates(), scope.amendment);
+    tables.chains_read = 0;
+    return tables.converge(goal);
+  }
+
+  Records records;
+  firewall::FakeTables tables;
+};
+
+TEST(Gates, AmendedStepByStepEndAsIfWrittenWhole) {
+  setenv("RC_PARAMS", "seed=1 max_success=150 noshrink=1", 0);
+  EXPECT_TRUE(rc::check([] {
+    const auto drawn_name = [] { return std::to_string(*rc::gen::element(0, 1, 2, 3, 4, 5, 6, 7)); };
+    const auto drawn_gates = [&](int count) {
+      std::vector<Gate> gates(count);
+      for (Gate& gate : gates) (gate = drawn_gate()).name = drawn_name();
+      return gates;
+    };
+    Records records{.services = ServiceGates{drawn_gates(*rc::gen::element(0, 1, 4, 12)),
+                                             *rc::gen::element(true, false)}};
+    records.gates[NetworkName::trusted("net")] = drawn_gates(*rc::gen::element(0, 0, 1));
+    GatedTables node{records};
+    for (int step = 0; step < 3; ++step) {
+      node.replace(drawn_name(), drawn_gates(*rc::gen::element(0, 0, 1, 1, 3)));
+      RC_ASSERT(node.tables.converge(all_gates(node.records, {})).empty());
+    }
+  }));
+}
+
+TEST(Gates, AmendedCostOnlyTheirOwnChainsAndTheWayToThem) {
+  GatedTables node{{.services = ServiceGates{many_gates(600), false}}};
+  Gate gate = node.gates()[300];
+  gate.sources = {cidr("203.0.113.0/24")};
+  const firewall::Transaction edits = node.replace(gate.name, {gate});
+  ASSERT_EQ(edits.size(), 1U);
+  EXPECT_EQ(edits[0].chain.name, features::gate_chains(owners::services(), node.gates())[300]);
+  EXPECT_LT(node.tables.chains_read, 8U);
+
+  gate.addresses = {ip("198.18.9.9")};
+  EXPECT_LT(node.replace(gate.name, {gate}).size(), 5U);
+  EXPECT_LT(node.tables.chains_read, 20U);
+  EXPECT_THAT(node.tables.converge(all_gates(node.records, {})), IsEmpty());
+}
+
+TEST(Gates, AreLimitedInAddressesTimesPorts) {
+  Gate gate{.name = "wide", .addresses = std::vector<IpAddress>(100), .ports = std::vector<Port>(100)};
+  EXPECT_TRUE(check_gate_limits(std::vector(25, gate)));
+  EXPECT_THAT(error_of(check_gate_limits(std::vector(26, gate))), HasSubstr("at most 250000"));
+  gate.ports.emplace_back();
+  EXPECT_THAT(error_of(check_gate_limits({&gate, 1})),
+              testing::AllOf(HasSubstr("wide"), HasSubstr("at most 10000")));
 }
 
 }  // namespace

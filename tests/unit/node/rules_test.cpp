@@ -15,6 +15,10 @@ Records records_of(std::string_view patch) {
   return records;
 }
 
+firewall::Ruleset desired_rules(const Records& records, const Facts& facts) {
+  return desire(records, facts, scopes::Networks{}).rules.rules;
+}
+
 std::vector<std::string> rules_in(const firewall::Ruleset& rules, Table table, std::string_view chain) {
   std::vector<std::string> lines;
   if (const auto found = rules.chains.find(chains::id(Family::ipv4, table, chain));
@@ -43,9 +47,10 @@ TEST(DesiredRules, MasqueradeOnlyWhatPodsCanHold) {
 }
 
 TEST(DesiredRules, GrowOnlyForAPodOutsideTheRanges) {
-  const Network network = records_of(R"({"ipMasq": true, "forwardAccept": true})").networks.at(0);
-  EXPECT_THAT(pod_rules(pod_at("10.1.0.5/24"), network).chains, IsEmpty());
-  EXPECT_THAT(rules_in(pod_rules(pod_at("10.7.0.5/24"), network), Table::nat, chains::masquerade),
+  const Records records = records_of(R"({"ipMasq": true, "forwardAccept": true})");
+  const auto pod_rules = [&](const Attachment& pod) { return desire(records, scopes::Pod{pod}).rules.rules; };
+  EXPECT_THAT(pod_rules(pod_at("10.1.0.5/24")).chains, IsEmpty());
+  EXPECT_THAT(rules_in(pod_rules(pod_at("10.7.0.5/24")), Table::nat, chains::masquerade),
               ElementsAre(HasSubstr("-s 10.7.0.5/32 ! -d 10.7.0.0/24")));
 }
 
@@ -60,24 +65,63 @@ TEST(DesiredRules, ExemptOtherNodesInFewRules) {
 }
 
 TEST(DesiredRules, HoldTheUtilChainsWhenAGateExists) {
-  const auto has_them = [](const std::string& keys) {
-    return !rules_in(desired_rules(records_of("{" + keys + "}"), {}), Table::nat, chains::kube_mark_drop)
+  const auto has_them = [](std::string_view keys, const std::set<Family>& gated) {
+    return !rules_in(desired_rules(records_of(keys), {.gated = gated}), Table::nat, chains::kube_mark_drop)
                 .empty();
   };
-  const std::string gate = R"("loadBalancers": [{"ips": ["1.1.1.1"], "sourceRanges": ["10.0.0.0/8"]}])";
-  EXPECT_FALSE(has_them(""));
-  EXPECT_TRUE(has_them(gate));
-  EXPECT_TRUE(has_them(R"("makeIPTablesUtilChains": true)"));
-  EXPECT_FALSE(has_them(gate + R"(, "makeIPTablesUtilChains": false)"));
+  EXPECT_FALSE(has_them("{}", {}));
+  EXPECT_TRUE(has_them("{}", {Family::ipv4}));
+  EXPECT_TRUE(has_them(R"({"makeIPTablesUtilChains": true})", {}));
+  EXPECT_FALSE(has_them(R"({"makeIPTablesUtilChains": false})", {Family::ipv4}));
 }
 
 TEST(DesiredRules, SayNothingOfGatesWhoseRecordIsLost) {
   Records records = records_of("{}");
-  const NetworkName name = records.networks[0].name();
-  EXPECT_THAT(known_owners(records),
-              testing::UnorderedElementsAre(owners::node(), owners::network(name), owners::gates(name)));
+  const firewall::Owner owner = owners::gates(records.networks[0].name());
+  EXPECT_TRUE(all_gates(records, {}).replaces(owner));
+  EXPECT_FALSE(all_gates(records, {}).replaces(owners::services()));
   records.gates.clear();
-  EXPECT_THAT(known_owners(records), testing::UnorderedElementsAre(owners::node(), owners::network(name)));
+  EXPECT_FALSE(all_gates(records, {}).replaces(owner));
+}
+
+TEST(DesiredRules, OfOneNetworkLeaveTheOthersAndWhatAllShare) {
+  Records records = records_of(R"({"ipMasq": true})");
+  records.put(records_of(R"({"name": "other", "bridge": "br1", "ipMasq": true})").networks.at(0));
+  const DesiredNetworks desired = desire(records, {}, scopes::Networks{NetworkName::trusted("net")});
+  EXPECT_TRUE(desired.rules.replaces(owners::network(NetworkName::trusted("net"))));
+  EXPECT_FALSE(desired.rules.replaces(owners::network(NetworkName::trusted("other"))));
+  EXPECT_FALSE(desired.rules.replaces(owners::node()));
+  EXPECT_THAT(desired.bridges, ElementsAre(testing::Field(&DesiredBridge::name, LinkName::trusted("br0"))));
+}
+
+TEST(DesiredSysctls, OfAPodAreThoseOfItsOwnFamilies) {
+  const Records records =
+      records_of(R"({"isGateway": true, "ipam": {"ranges": [[{"subnet": "fd00::/64"}]]}})");
+  Attachment pod = pod_at("10.1.0.5/24");
+  pod.node_is_gateway = true;
+  pod.addresses[0].gateway = ip("10.1.0.1");
+  EXPECT_THAT(desire(records, scopes::Pod{pod}).sysctls.forwarding, ElementsAre(Family::ipv4));
+  EXPECT_THAT(desire(records, {}, scopes::Networks{}).sysctls.forwarding,
+              ElementsAre(Family::ipv4, Family::ipv6));
+}
+
+TEST(DesiredRoutes, LeadToNeighboursThatNoOtherProgramRoutes) {
+  const std::vector<netlink::Route> present{
+      {.destination = cidr("192.0.2.0/24"), .origin = netlink::RouteOrigin::kernel},
+      {.destination = cidr("0.0.0.0/0"), .gateway = ip("192.0.2.254")},
+      {.destination = cidr("10.9.1.0/24"),
+       .gateway = ip("192.0.2.9"),
+       .origin = netlink::RouteOrigin::kubenet},
+      {.destination = cidr("10.9.2.0/24"), .gateway = ip("192.0.2.9")}};
+  const Peer far{cidr("10.9.3.0/24"), ip("203.0.113.3")};
+  const std::vector<Peer> peers{{cidr("10.9.1.0/24"), ip("192.0.2.1")},
+                                {cidr("10.9.2.0/24"), ip("192.0.2.2")},
+                                far,
+                                {cidr("10.9.4.0/24")},
+                                {cidr("fd00:9::/64"), ip("192.0.2.5")}};
+  const DesiredRoutes desired = desired_routes(peers, present);
+  EXPECT_THAT(desired.next_hops, ElementsAre(testing::Pair(cidr("10.9.1.0/24"), ip("192.0.2.1"))));
+  EXPECT_THAT(desired.beyond_a_router, ElementsAre(far));
 }
 
 TEST(Comments, HoldNothingThatAProgramWouldInterpret) {

@@ -1,25 +1,17 @@
 #pragma once
 
-#include "kubenet/ctl/agent/agent.hpp"
-#include "kubenet/ctl/agent/metrics.hpp"
-#include "kubenet/kube/cluster.hpp"
-#include "kubenet/node/ops/sync.hpp"
+#include "kubenet/ctl/agent/cluster_news.hpp"
+#include "kubenet/ctl/agent/kernel_watch.hpp"
 
 namespace kubenet::agent {
 
-// The cluster as far as it is known.
-struct ClusterView {
-  kube::Bell changed;
-  kube::ServiceMirror services{kube::summarise_service, changed};
-  kube::NodeMirror nodes{kube::summarise_node, changed};
-};
-
-// The agent's work on the node: publishes the plugin and its config, syncs, and collects dead pods.
+// The agent's work on the node. A change in the cluster is applied by itself, and what the kernel reports
+// lost is put back. Each sync period it also publishes the plugin and its config, compares everything without
+// the node's lock, and collects dead pods.
 class Reconciler {
  public:
-  Reconciler(AgentOptions options, Node node, ClusterView& cluster, Metrics& metrics);
+  Reconciler(AgentOptions options, Node node, ClusterView& cluster, KernelWatch& kernel, Metrics& metrics);
 
-  // A pass follows each change in the cluster, and a thorough one each sync period.
   void run(const std::stop_token& stop);
 
   // For any thread. Neither depends on the API server once its lists have come.
@@ -27,34 +19,38 @@ class Reconciler {
   [[nodiscard]] Status readiness() const;
 
  private:
-  // What a pass works from. Absent parts are not known yet.
-  struct Inputs {
-    std::vector<Cidr> pod_ranges;
-    std::uint64_t services_revision = 0;
-    std::optional<std::vector<Peer>> peers;
-
-    bool operator==(const Inputs&) const = default;
+  // What went wrong in one pass. The node is not ready after a fault, but it is despite a route that failed.
+  struct Pass {
+    bool thorough = false;
+    bool has_worked = false;
+    Failures faults;
+    Failures routes;
   };
 
-  [[nodiscard]] Inputs read_inputs();
-  [[nodiscard]] std::vector<Peer> read_peers(std::span<const Cidr> own_ranges);
-  [[nodiscard]] ServiceGates read_services();
-  [[nodiscard]] Status awaited(const Inputs& inputs) const;
-
-  Status pass(const Inputs& inputs, bool thorough);
-  Status publish_files(const Inputs& inputs);
-  Status sync_node(SyncRequest request, const Inputs& inputs);
-  Status collect(std::span<const NetworkSettings> networks);
-  void note_outcome(const Status& outcome, const Inputs& inputs);
+  void deliver_news(Pass& pass);
+  void review(Pass& pass);
+  void answer_kernel(Pass& pass);
+  void repair_if_suspected(bool& is_suspected, const Scope& scope, Pass& pass);
+  bool has_lost_a_port();
+  bool addresses_have_changed();
+  Status publish_files();
+  // Returns whether there was anything to do.
+  bool apply(SyncRequest request, Pass& pass);
+  void note_outcome(const Pass& pass);
 
   AgentOptions options_;
   Node node_;
-  ClusterView& cluster_;
+  kube::Bell& bell_;
+  KernelWatch& kernel_;
   SyncMetrics metrics_;
+  ClusterNews news_;
 
-  Inputs last_;  // of the last pass
-  bool last_failed_ = false;
-  std::vector<std::string> peer_problems_;  // logged already
+  std::vector<Cidr> published_ranges_;
+  std::vector<NetworkSettings> configured_;
+  std::vector<IpAddress> addresses_;
+  Suspicions suspicions_;
+  std::array<Allowance, std::variant_size_v<Scope>> allowances_;
+  Status fault_;  // until a thorough pass has none
 
   mutable std::mutex mutex_;
   std::optional<kube::Clock::time_point> busy_since_;

@@ -27,8 +27,8 @@ Result<std::optional<netlink::Link>> repair_bridge(netlink::Socket& socket, cons
 Result<std::vector<Cidr>> addresses_in_the_way(netlink::Socket& socket, const Attachment& pod,
                                                const netlink::Link& link, std::span<const Network> networks);
 
-// Turns off route_localnet, which is safe only while the network's rules shield it.
-Status close_loopback(netlink::Socket& socket, const Network& network);
+// That setting is safe only while the network's rules shield it.
+Status turn_off_route_localnet(netlink::Socket& socket, const Network& network);
 
 // Deletes the bridge and its VLAN gateways, unless it has other ports.
 Status remove_bridge_if_unused(netlink::Socket& socket, const LinkName& name, Waits waits, Repairs& repairs);

@@ -7,6 +7,9 @@
 
 namespace kubenet {
 
+// Whether the pods that a difference concerns may not work with it. CHECK minds only those differences.
+enum class Harm { to_pods, none };
+
 // One way in which the node is not as it should be.
 struct Difference {
   enum class Kind { missing, surplus, wrong };
@@ -14,19 +17,24 @@ struct Difference {
   Kind kind;
   std::string subject;  // such as "bridge cbr0" or "IPv4 nat KUBENET-MASQ"
   std::string detail;   // such as "MTU is 1300, not 1400", or a rule in the words of iptables-save
+  Harm harm = Harm::to_pods;
 
   [[nodiscard]] std::string str() const;
 };
 
-enum class Mode { apply, dry_run };
+enum class Mode {
+  apply,
+  dry_run,
+  glance,  // a dry run without the node's lock, which keeps nobody waiting but may see a call half done
+};
 
-// Every step that closes a difference goes through here, so the code that repairs is the code that reports.
+// Every step that repairs a difference goes through here, so the code that repairs is the code that reports.
 class Repairs {
  public:
   explicit Repairs(Mode mode) : mode_(mode) {}
 
-  // Notes the difference and, unless this is a dry run, closes it.
-  Status close(Difference difference, const std::function<Status()>& repair);
+  // Notes the difference and, unless this is a dry run, repairs it.
+  Status repair(Difference difference, const std::function<Status()>& action);
   void note(Difference difference) { differences_.push_back(std::move(difference)); }
 
   [[nodiscard]] bool applying() const { return mode_ == Mode::apply; }

@@ -13,7 +13,7 @@ class Node {
   static Result<Node> open(Waits waits = Waits::in_process, StatePaths paths = {});
 
   [[nodiscard]] netlink::Socket& socket() { return socket_; }
-  [[nodiscard]] const Store& store() const { return store_; }
+  [[nodiscard]] Store& store() { return store_; }
   [[nodiscard]] const StatePaths& paths() const { return paths_; }
   [[nodiscard]] Waits waits() const { return waits_; }
 
@@ -32,17 +32,19 @@ class Node {
   // The attachment's lock, unless a call for it is running. It never waits, so it may be taken out of order.
   [[nodiscard]] Result<std::optional<Lock>> try_lock_attachment(const AttachmentId& id) const;
 
-  // Held while records and rules are read and changed.
-  [[nodiscard]] Result<Lock> lock() const;
-
   // A pod is dead when its veth is gone and no ADD for it is running.
   Result<bool> is_alive(const AttachmentId& id);
-  Result<std::vector<Attachment>> live_pods();
+  std::vector<Attachment> live_pods(Failures& unreadable);
 
   // The global addresses of the node itself, which leaves out the gateways of `networks` and what is on `lo`.
   Result<std::vector<IpAddress>> addresses(std::span<const Network> networks);
 
  private:
+  friend class Applier;
+
+  // Held while records and rules are read and changed.
+  [[nodiscard]] Result<Lock> lock() const;
+
   Node(netlink::Socket socket, Waits waits, StatePaths paths);
 
   [[nodiscard]] Path lock_file() const { return paths_.runtime / "lock"; }
@@ -52,5 +54,8 @@ class Node {
   StatePaths paths_;
   Store store_;
 };
+
+// A lock that cannot be made on a full or read-only disk is done without: no ADD can run there either.
+Result<Lock> lock_if_possible(Result<Lock> lock);
 
 }  // namespace kubenet

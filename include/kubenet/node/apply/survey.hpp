@@ -6,10 +6,6 @@
 // Which addresses pods hold, by the kernel's word and whatever has become of the leases.
 namespace kubenet {
 
-// An alternative name of the pod's veth. The kernel keeps it unique, finds it in one step, and drops it
-// with the pod.
-std::string claim_name(const Attachment& pod, const IpAddress& address);
-
 // A veth that leads to another namespace.
 struct Holder {
   netlink::Link port;

@@ -2,7 +2,7 @@
 
 #include "kubenet/netlink/link.hpp"
 #include "kubenet/node/apply/difference.hpp"
-#include "kubenet/node/model/network.hpp"
+#include "kubenet/node/desired/desired.hpp"
 
 namespace kubenet {
 
@@ -15,8 +15,7 @@ Status set_ipv6_if_present(const LinkName& link, std::string_view setting, std::
 // An error that names the cause, if the network's IPv6 addresses could not be used on this node.
 Status check_ipv6_is_enabled(const Network& network);
 
-// Forwarding and br_netfilter. They are only ever turned on, as other programs rely on them too.
-Status repair_node_sysctls(netlink::Socket& socket, const Network& network, Repairs& repairs);
+Status repair_sysctls(netlink::Socket& socket, const DesiredSysctls& desired, Repairs& repairs);
 
 // Keeps pods from rerouting the node, unless the link is also the node's way to its router.
 Status refuse_router_advertisements(netlink::Socket& socket, const netlink::Link& link, Repairs& repairs);

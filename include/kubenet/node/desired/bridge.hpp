@@ -17,6 +17,8 @@ struct DesiredBridge {
   LinkName name;
   std::optional<MacAddress> mac;  // should it have to be made
   std::optional<std::uint32_t> mtu;
+  bool mtu_is_configured = false;  // and does not just follow the pods
+  bool has_pods = false;           // without any it is kept in order, but not made
   bool promiscuous = false;
   bool vlan_filtering = false;
   std::map<LinkName, DesiredGateway> gateways;

@@ -37,6 +37,8 @@ std::string gate_part(const firewall::Owner& owner, std::string_view part);
 bool is_numerous(const firewall::ChainId& chain);
 
 bool serves_gates(const firewall::ChainId& chain);
+// A chain of that table that has few rules and seldom changes.
+std::string_view landmark_of(firewall::Table table);
 
 firewall::ChainId id(Family family, firewall::Table table, std::string_view name);
 firewall::ChainId bridge_id(std::string_view name);
@@ -45,10 +47,11 @@ firewall::ChainId bridge_id(std::string_view name);
 std::vector<firewall::ChainId> shared_by_pods();
 std::vector<firewall::ChainId> used_by(const AttachmentId& pod);
 
-// The chains whose names kubenet shares with other programs.
-std::vector<firewall::ChainId> shared();
-
 std::span<const firewall::Hook> hooks();
+
+// A goal for every chain that `searches` accepts, among kubenet's own and the KUBE-MARK-* chains.
+firewall::Goal search(firewall::Ruleset rules, std::set<firewall::Owner> known,
+                      firewall::ChainFilter searches);
 
 }  // namespace kubenet::chains
 
@@ -61,5 +64,7 @@ firewall::Owner gates(const NetworkName& name);
 firewall::Owner pod(const AttachmentId& id);
 
 std::optional<AttachmentId> pod_of(const firewall::Owner& owner);
+
+std::function<bool(const firewall::Owner&)> any_of(std::set<firewall::Owner> owners);
 
 }  // namespace kubenet::owners

@@ -1,24 +1,57 @@
+// Pure functions from the records to what the kernel should hold.
 #pragma once
 
 #include "kubenet/firewall/ruleset.hpp"
+#include "kubenet/node/desired/bridge.hpp"
+#include "kubenet/node/desired/port.hpp"
+#include "kubenet/node/desired/routes.hpp"
+#include "kubenet/node/desired/scope.hpp"
 #include "kubenet/node/store/records.hpp"
 
 namespace kubenet {
 
-// What the rules depend on besides the records.
-struct NodeFacts {
-  std::vector<IpAddress> addresses;
-  bool has_ipv6 = true;       // in the kernel
-  std::vector<Family> gated;  // by gates that are in place, and were left out of the records
+// What the desired state depends on besides the records.
+struct Facts {
+  std::vector<IpAddress> addresses;  // of the node
+  bool has_ipv6 = true;              // in the kernel
+  std::set<Family> gated;            // the families in which any gate is in force
 };
 
-// The rules of the node, its networks, its gates and its pods.
-firewall::Ruleset desired_rules(const Records& records, const NodeFacts& facts);
+// Sysctls of the whole node. They are only ever turned on, as other programs rely on them too.
+struct DesiredSysctls {
+  std::set<Family> forwarding;
+  bool bridge_netfilter = false;
+};
 
-// The rules that one pod adds to those. Most add none.
-firewall::Ruleset pod_rules(const Attachment& pod, const Network& network);
+struct DesiredNetworks {
+  firewall::Goal rules;
+  DesiredSysctls sysctls;
+  std::vector<DesiredBridge> bridges;
+  std::vector<DesiredPort> ports;
+};
 
-// The owners, pods aside, for whom desired_rules() is the whole truth.
-std::set<firewall::Owner> known_owners(const Records& records);
+DesiredNetworks desire(const Records& records, const Facts& facts, const scopes::Networks& scope);
+DesiredNetworks desire(const Records& records, const scopes::Pod& scope);
+
+// The rules of its network without which a pod does not work as its config promises. Others may stand beside
+// them. A running pod must pass CHECK after an upgrade, so a rule that an earlier release lacks cannot be
+// one.
+firewall::Goal needs_of(const Records& records, const Facts& facts, const Attachment& pod);
+
+// No rule of this pod's: in the chains that its record names, or without one in all that could hold them.
+firewall::Goal without_pod(const AttachmentId& id, const Attachment* pod, const Network* network);
+
+// The chains of the networks that name the other nodes' pod ranges.
+firewall::Goal exemptions_of_peers(const Records& records, const Facts& facts);
+
+// The gates of every list in the records. Those of any other list stay as they are.
+firewall::Goal all_gates(const Records& records, const Facts& facts);
+
+// Only the chains that differ between `before` and its amended form.
+firewall::Goal amended_gates(std::span<const Gate> before, bool node_ports, const scopes::SomeGates& scope,
+                             MarkBits bits, const Facts& facts);
+
+// No rule of kubenet's at all.
+firewall::Goal no_rules();
 
 }  // namespace kubenet

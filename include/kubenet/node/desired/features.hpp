@@ -27,7 +27,8 @@ struct PodSpan {
 void masquerade_network(Ruleset& rules, const Network& network, Family family, std::span<const Cidr> outside);
 void masquerade_pods(Ruleset& rules, const Network& network, const PodSpan& pods);
 
-void admit_network(Ruleset& rules, const Network& network, Family family, std::span<const Cidr> outside);
+void admit_neighbours(Ruleset& rules, const Network& network, Family family);
+void admit_inbound(Ruleset& rules, const Network& network, Family family, std::span<const Cidr> outside);
 void admit_pods(Ruleset& rules, const Network& network, const PodSpan& pods);
 void isolate_network(Ruleset& rules, const Network& network, Family family);
 void consult_admin_chain(Ruleset& rules, const Network& network, Family family);
@@ -41,10 +42,6 @@ std::optional<HostPort> host_port_in(const firewall::Rule& rule, Family family);
 void masquerade_marked(Ruleset& rules, Family family, MarkBits bits);
 void util_chains(Ruleset& rules, Family family, MarkBits bits);
 void gate_drop_chain(Ruleset& rules, Family family, MarkBits bits);
-
-// Returns whether any gate concerns the family.
-bool gates(Ruleset& rules, const firewall::Owner& owner, std::span<const Gate> gates, Family family,
-           std::span<const IpAddress> node_addresses);
 
 // The name of each gate's own chain, whose last rule counts what the gate drops.
 std::vector<std::string> gate_chains(const firewall::Owner& owner, std::span<const Gate> gates);

@@ -15,9 +15,17 @@ struct Gate {
   bool operator==(const Gate&) const = default;
 };
 
+// A gate has a rule for each address and port, so their product is limited: for one gate, and for a list.
+inline constexpr std::size_t most_destinations_of_gate = 10'000;
+inline constexpr std::size_t most_destinations_of_list = 250'000;
+std::size_t count_destinations(std::span<const Gate> gates);
+Status check_list_limit(std::size_t destinations);
+Status check_gate_limit(const Gate& gate);
+Status check_gate_limits(std::span<const Gate> gates);
+
 // The gates that come from the Service list.
 struct ServiceGates {
-  std::vector<Gate> gates;
+  std::vector<Gate> gates;       // in name order
   bool gate_node_ports = false;  // whether the gates' node_ports are enforced
 
   // The gates as they are enforced.

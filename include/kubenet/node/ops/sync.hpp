@@ -1,8 +1,6 @@
 #pragma once
 
-#include "kubenet/node/apply/difference.hpp"
-#include "kubenet/node/apply/node.hpp"
-#include "kubenet/node/model/network.hpp"
+#include "kubenet/node/apply/applier.hpp"
 
 namespace kubenet {
 
@@ -15,12 +13,17 @@ struct SyncRequest {
   std::optional<Path> conf_folder;
 
   std::optional<ServiceGates> services;
+  ServiceChanges service_changes;
   std::optional<std::vector<Peer>> peers;
+  // What to compare in full, besides the news and what a probe finds stale.
+  std::vector<Scope> scopes{scopes::Gates{}, scopes::Networks{}, scopes::Peers{}};
 };
 
-// Stores the news, then compares everything and brings links, settings, leases, routes and rules to their
-// desired state. Returns the differences that it found. A dry run stores and changes nothing.
-// A failure to repair one thing does not hold up the others; it is reported at the end.
-Result<std::vector<Difference>> sync(Node& node, SyncRequest request, Mode mode);
+// Stores the news, and brings links, settings, leases, routes and rules to their desired state. A failure to
+// repair one thing holds up no other, and is part of the outcome.
+Result<Outcome> sync(Node& node, SyncRequest request, Mode mode);
+
+// Whether a sync of this scope would find anything to do. It takes no lock, so it keeps no call waiting.
+bool has_drifted(Node& node, const Scope& scope);
 
 }  // namespace kubenet

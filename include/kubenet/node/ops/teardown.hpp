@@ -35,7 +35,4 @@ struct Remains {
 // lock.
 Status tear_down(Node& node, const Remains& remains);
 
-// A lock that cannot be made on a full or read-only disk is done without: no ADD can run there either.
-Result<Lock> lock_if_possible(Result<Lock> lock);
-
 }  // namespace kubenet

@@ -8,7 +8,7 @@ namespace kubenet {
 inline constexpr unsigned record_version = 1;
 
 // Records as JSON objects that carry record_version. Defined for Attachment, Network, std::vector<Gate>,
-// ServiceGates, std::vector<Peer> and Applied.
+// ServiceGates, std::vector<Peer>, their JournalEntry and Applied.
 template <typename Record>
 std::string encode_record(const Record& record);
 

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "kubenet/node/model/attachment.hpp"
 #include "kubenet/node/model/network.hpp"
-#include "kubenet/node/store/store.hpp"
 
 #include <map>
 
@@ -16,18 +16,11 @@ struct Records {
   std::vector<Attachment> pods;      // that are alive
   std::vector<NetworkName> retired;  // whose rules are to go
 
-  // Everything but the pods.
-  static Result<Records> load(const Store& store);
-  static Result<Records> load_without_gates(const Store& store);
-
   [[nodiscard]] const Network* network(const NetworkName& name) const;
 
   // In place of the network of that name, if there is one.
   void put(Network network);
   void retire(const NetworkName& name);
-
-  // Stores what differs from `before`, pods and retired networks aside.
-  [[nodiscard]] Status save_changes(const Store& store, const Records& before) const;
 
   // The node-wide settings. Where networks disagree, the one that changed last decides.
   [[nodiscard]] std::optional<firewall::BackendKind> backend() const;

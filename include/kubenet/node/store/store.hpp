@@ -1,8 +1,8 @@
 #pragma once
 
 #include "kubenet/node/model/attachment.hpp"
-#include "kubenet/node/model/gate.hpp"
 #include "kubenet/node/model/network.hpp"
+#include "kubenet/node/store/journaled.hpp"
 
 namespace kubenet {
 
@@ -11,40 +11,43 @@ struct StatePaths {
   Path runtime = "/run/kubenet";
 };
 
-// The records of what should exist. A torn record reads as absent, with a warning; one that a later
-// release wrote is an error. Writers hold the node lock.
+// The records of what should exist. Anybody may read them, without a lock; only the Applier writes them.
+// A record in a folder that cannot be read is noted in `unreadable`, and holds up no other.
 class Store {
  public:
-  explicit Store(Path folder) : folder_(std::move(folder)) {}
+  explicit Store(Path folder)
+      : folder_(std::move(folder)), services_(folder_ / "services.json"), peers_(folder_ / "peers.json") {}
 
   [[nodiscard]] Result<std::optional<Attachment>> attachment(const AttachmentId& id) const;
-  [[nodiscard]] Result<std::vector<Attachment>> attachments() const;
-
+  [[nodiscard]] std::vector<Attachment> attachments(Failures& unreadable) const;
   // Includes attachments whose record is torn or half written.
   [[nodiscard]] Result<std::vector<AttachmentId>> attachment_ids() const;
   [[nodiscard]] bool has(const AttachmentId& id) const;
 
+  [[nodiscard]] Result<std::optional<Network>> network(const NetworkName& name) const;
+  [[nodiscard]] std::vector<Network> networks(Failures& unreadable) const;
+  [[nodiscard]] Result<std::optional<std::vector<Gate>>> gates(const Network& network) const;
+
+  // Null if there is no record.
+  Result<const ServiceGates*> service_gates() { return services_.read(); }
+  Result<const std::vector<Peer>*> peers() { return peers_.read(); }
+  [[nodiscard]] bool has_peers() const { return file_exists(folder_ / "peers.json"); }
+  // Grows whenever service_gates() finds a list that another process has stored.
+  [[nodiscard]] std::uint64_t edition_of_services() const { return services_.edition(); }
+
+ private:
+  friend class Applier;
+
   [[nodiscard]] Status save(const Attachment& attachment) const;
   [[nodiscard]] Status remove(const AttachmentId& id) const;
-
-  [[nodiscard]] Result<std::optional<Network>> network(const NetworkName& name) const;
-  [[nodiscard]] Result<std::vector<Network>> networks() const;
   [[nodiscard]] Status save(const Network& network) const;
-
+  [[nodiscard]] Status save(const NetworkName& name, const std::vector<Gate>& gates) const;
   // With its gates.
   [[nodiscard]] Status remove(const NetworkName& name) const;
 
-  [[nodiscard]] Result<std::optional<std::vector<Gate>>> gates(const NetworkName& name) const;
-  [[nodiscard]] Status save(const NetworkName& name, std::span<const Gate> gates) const;
-
-  [[nodiscard]] Result<std::optional<ServiceGates>> service_gates() const;
-  [[nodiscard]] Status save(const ServiceGates& services) const;
-
-  [[nodiscard]] Result<std::optional<std::vector<Peer>>> peers() const;
-  [[nodiscard]] Status save(std::span<const Peer> peers) const;
-
- private:
   Path folder_;
+  Journaled<ServiceGates, Gate> services_;
+  Journaled<std::vector<Peer>, Peer> peers_;
 };
 
 }  // namespace kubenet

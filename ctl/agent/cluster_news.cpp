@@ -1,0 +1,103 @@
+#include "kubenet/ctl/agent/cluster_news.hpp"
+
+#include "kubenet/base/collections.hpp"
+#include "kubenet/base/log.hpp"
+
+namespace kubenet::agent {
+namespace {
+
+using Services = kube::ServiceMirror::Content;
+
+ServiceGates all_gates_of(const Services& services, bool gate_node_ports) {
+  ServiceGates list{.gate_node_ports = gate_node_ports};
+  list.gates.reserve(services.size());
+  for (const auto& [name, service] : services) {
+    if (service.gate) list.gates.push_back(*service.gate);
+  }
+  return list;
+}
+
+ServiceChanges gates_named(const Services& services, const std::set<std::string>& names) {
+  ServiceChanges changes;
+  for (const std::string& name : names) {
+    const auto found = services.find(name);
+    changes[name] = found != services.end() ? found->second.gate : std::nullopt;
+  }
+  return changes;
+}
+
+}  // namespace
+
+bool ClusterNews::add_to(SyncRequest& request, Store& store, bool thorough) {
+  const bool of_services = add_services(request, store, thorough);
+  return add_nodes(request, thorough) || of_services;
+}
+
+// Out of touch with the server, the agent defends a list that an operator gave to `kubenetctl sync`. While
+// its own list is refused, single changes still go through.
+bool ClusterNews::add_services(SyncRequest& request, Store& store, bool thorough) {
+  const auto [revision, live] = cluster_.services.state();
+  const bool has_changed = std::exchange(services_revision_, revision) != revision;
+  const bool is_stored = store.service_gates().value_or(nullptr) != nullptr;
+  if (store.edition_of_services() != stored_edition_) {
+    stored_edition_ = store.edition_of_services();
+    list_is_owed_ = true;
+    list_is_by_hand_ = is_stored;
+  }
+  if (revision == 0) return false;
+
+  const bool is_due = list_is_by_hand_ ? live || has_changed : thorough || (has_changed && !is_stored);
+  const bool gives_list = list_is_owed_ && is_due;
+  if (!gives_list && !has_changed) return false;
+  const std::set<std::string> names = cluster_.services.take_changed();
+  cluster_.services.view([&](const Services& services) {
+    if (gives_list) request.services = all_gates_of(services, options_.gate_node_ports);
+    if (!gives_list) request.service_changes = gates_named(services, names);
+    const auto faulty =
+        std::ranges::count_if(services, [](const auto& entry) { return entry.second.faulty; });
+    metrics_.faulty_services.Set(static_cast<double>(faulty));
+  });
+  if (gives_list) list_is_owed_ = list_is_by_hand_ = false;
+  return true;
+}
+
+bool ClusterNews::add_nodes(SyncRequest& request, bool thorough) {
+  const std::uint64_t revision = cluster_.nodes.state().revision;
+  if (std::exchange(nodes_revision_, revision) == revision && !thorough) return false;
+  (void)cluster_.nodes.take_changed();  // any Node can take a range from another, so all are weighed again
+  cluster_.nodes.view([this](const kube::NodeMirror::Content& nodes) {
+    // The pods on a node outlive its Node object, so the last ranges stay until others replace them.
+    const auto own = nodes.find(options_.node_name);
+    if (options_.setup.pod_cidrs.empty() && own != nodes.end() && !own->second.pod_ranges.empty())
+      pod_ranges_ = own->second.pod_ranges;
+  });
+  if (!options_.node_routes) request.peers.emplace();
+  if (options_.node_routes && revision != 0) request.peers = read_peers();
+  return true;
+}
+
+std::vector<Peer> ClusterNews::read_peers() {
+  kube::PeerPlan plan = cluster_.nodes.view([&](const kube::NodeMirror::Content& nodes) {
+    return kube::plan_peers(nodes, options_.node_name, pod_ranges_);
+  });
+  for (const std::string& problem : plan.problems) {
+    if (!contains(peer_problems_, problem)) log::warn("{}", problem);
+  }
+  peer_problems_ = std::move(plan.problems);
+  metrics_.peers.Set(static_cast<double>(plan.peers.size()));
+  return std::move(plan.peers);
+}
+
+Status ClusterNews::awaited() const {
+  if (services_revision_ == 0) return fail(Errc::unavailable, "waiting for the list of Services");
+  if (pod_ranges_.empty()) {
+    return fail(Errc::unavailable,
+                "waiting for a Node named {} with spec.podCIDRs; see --node-name and --pod-cidr",
+                cite(options_.node_name));
+  }
+  if (options_.node_routes && nodes_revision_ == 0)
+    return fail(Errc::unavailable, "waiting for the list of Nodes");
+  return {};
+}
+
+}  // namespace kubenet::agent

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "kubenet/firewall/plan.hpp"
+
+namespace kubenet::firewall {
+
+// Reads each chain of a back end once.
+class ChainCache {
+ public:
+  explicit ChainCache(std::unique_ptr<Backend> backend) : backend_(std::move(backend)) {}
+
+  // Null if there is no such chain. Valid until the next lock() or commit().
+  Result<const std::vector<StoredRule>*> rules(const ChainId& chain);
+  Status lock();
+  Status commit(const Transaction& transaction);
+  [[nodiscard]] Backend& backend() { return *backend_; }
+
+ private:
+  std::unique_ptr<Backend> backend_;
+  std::map<ChainId, std::optional<std::vector<StoredRule>>> read_;
+  bool locked_ = false;
+};
+
+// All of one domain that a plan for the goal depends on. It refers to the cache's rules.
+Result<Snapshot> read_snapshot(ChainCache& tables, Domain domain, const Goal& goal);
+
+// The owners in the snapshot that the goal replaces. It is asked once about each.
+std::set<Owner> replaced_owners(const Snapshot& snapshot, const Goal& goal);
+
+}  // namespace kubenet::firewall

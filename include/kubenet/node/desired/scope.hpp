@@ -1,0 +1,46 @@
+// A scope is the part of the node that a comparison is about. It costs, judges and changes nothing else.
+#pragma once
+
+#include "kubenet/node/model/amendment.hpp"
+#include "kubenet/node/model/attachment.hpp"
+#include "kubenet/node/model/network.hpp"
+
+#include <variant>
+
+namespace kubenet {
+namespace scopes {
+
+// Networks with their rules, sysctls and bridges, and all their pods.
+struct Networks {
+  std::optional<NetworkName> only;
+};
+
+// One pod's rules, port and leases, and what it needs of its network. The caller holds the attachment's lock.
+struct Pod {
+  Attachment pod;
+  std::optional<LinkName> stray_port;  // of a pod without a record, whose rules are unknown
+};
+
+// The gates of all configs and Services.
+struct Gates {};
+
+// The chains that differ once some gates of one list have changed, and the way into all gates.
+struct SomeGates {
+  std::optional<NetworkName> network;  // the Service list if absent
+  Amendment<Gate> amendment;
+};
+
+// The routes to all other nodes.
+struct Peers {};
+
+// The routes to some ranges of other nodes, and the rules that name any node's range.
+struct SomePeers {
+  std::vector<Cidr> ranges;  // sorted
+};
+
+}  // namespace scopes
+
+using Scope = std::variant<scopes::Gates, scopes::SomeGates, scopes::Networks, scopes::Pod, scopes::Peers,
+                           scopes::SomePeers>;
+
+}  // namespace kubenet

@@ -1,0 +1,51 @@
+#pragma once
+
+#include "kubenet/base/file.hpp"
+#include "kubenet/node/model/amendment.hpp"
+
+namespace kubenet {
+
+// A line of a journal.
+template <typename Item>
+struct JournalEntry {
+  std::string base;  // the digest of the record that it amends, so that it means nothing beside another
+  Amendment<Item> amendment;
+};
+
+// A record with a long list, in which one item changes at the cost of one line: amendments are appended to a
+// journal beside the record, until that is half as long and the record is written anew. The list is kept in
+// memory, and read again only when another process has written it. Defined for ServiceGates and for peers.
+template <typename Record, typename Item>
+class Journaled {
+ public:
+  explicit Journaled(Path file) : file_(std::move(file)) {}
+
+  // Null if the record is absent or torn. Valid until the next call.
+  Result<const Record*> read();
+  // Grows whenever read() finds what this object did not write.
+  [[nodiscard]] std::uint64_t edition() const { return edition_; }
+
+  Status replace(Record record);
+  // The record must exist.
+  Status amend(const Amendment<Item>& amendment);
+
+ private:
+  using Stamps = std::array<std::uint64_t, 6>;
+
+  [[nodiscard]] Path journal() const { return Path{file_}.replace_extension(".journal"); }
+  [[nodiscard]] Stamps stamps() const;
+  Status load();
+
+  Path file_;
+  std::optional<Record> record_;
+  std::optional<Stamps> read_at_;
+  std::uint64_t edition_ = 0;
+  std::string base_;
+  std::size_t room_in_journal_ = 0;
+};
+
+// Applies an amendment to a sorted list.
+template <typename Item>
+void amend(std::vector<Item>& items, const Amendment<Item>& amendment);
+
+}  // namespace kubenet

@@ -1,0 +1,120 @@
+#include "kubenet/node/store/journaled.hpp"
+
+#include "kubenet/base/hash.hpp"
+#include "kubenet/node/model/network.hpp"
+#include "kubenet/node/store/record_file.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+namespace kubenet {
+namespace {
+
+constexpr std::size_t base_digits = 16;
+
+// clang-format off
+std::vector<Gate>& items_of(ServiceGates& services) { return services.gates; }
+std::vector<Peer>& items_of(std::vector<Peer>& peers) { return peers; }
+bool comes_before(const Gate& a, const Gate& b) { return a.name < b.name; }
+bool comes_before(const Peer& a, const Peer& b) { return a.pods < b.pods; }
+// clang-format on
+
+}  // namespace
+
+template <typename Item>
+void amend(std::vector<Item>& items, const Amendment<Item>& amendment) {
+  const auto by_key = [](const Item& a, const Item& b) { return comes_before(a, b); };
+  for (const Item& item : amendment.gone) {
+    const auto [first, last] = std::ranges::equal_range(items, item, by_key);
+    items.erase(first, last);
+  }
+  for (const Item& item : amendment.come) items.insert(std::ranges::upper_bound(items, item, by_key), item);
+}
+
+template <typename Record, typename Item>
+auto Journaled<Record, Item>::stamps() const -> Stamps {
+  Stamps all{};
+  auto* next = all.begin();
+  for (const Path& path : {file_, journal()}) {
+    struct stat status {};
+    stat(path.c_str(), &status);  // all zero if it is absent
+    *next++ = status.st_ino;
+    *next++ = status.st_size;
+    *next++ = status.st_ctim.tv_sec * std::nano::den + status.st_ctim.tv_nsec;
+  }
+  return all;
+}
+
+template <typename Record, typename Item>
+Status Journaled<Record, Item>::load() {
+  // In this order a reader without the lock never sees a record that lacks what its journal once held.
+  const std::string lines = TRY(read_file_if_exists(journal())).value_or("");
+  const auto text = TRY(read_file_if_exists(file_));
+  record_ = TRY(open_record<Record>(file_, text));
+  if (!record_ || !text) return {};
+  base_ = digest({*text}, base_digits);
+  room_in_journal_ = text->size() / 2 - std::min(text->size() / 2, lines.size());
+  for (std::string_view rest = lines; !rest.empty();) {
+    const std::size_t end = rest.find('\n');
+    const auto entry = decode_record<JournalEntry<Item>>(rest.substr(0, end));
+    if (end == std::string_view::npos || !entry || entry->base != base_) {
+      if (!entry && end != std::string_view::npos)
+        log::warn("the record {}: {}; it counts as lost from there on", journal().native(),
+                  entry.error().message);
+      room_in_journal_ = 0;  // a crash can leave such a line, and nothing may follow it
+      break;
+    }
+    kubenet::amend(items_of(*record_), entry->amendment);
+    rest.remove_prefix(end + 1);
+  }
+  return {};
+}
+
+template <typename Record, typename Item>
+Result<const Record*> Journaled<Record, Item>::read() {
+  if (const Stamps now = stamps(); read_at_ != now) {
+    ++edition_;
+    read_at_.reset();
+    TRY(load());
+    read_at_ = now;
+  }
+  return record_ ? &*record_ : nullptr;
+}
+
+template <typename Record, typename Item>
+Status Journaled<Record, Item>::replace(Record record) {
+  if (const auto stored = read(); !stored && stored.error().code == Errc::version)
+    return Failure{stored.error()};
+  const std::string text = encode_record(record);
+  read_at_.reset();
+  TRY(replace_file(file_, text, Durability::synced));
+  TRY(remove_file(journal()));
+  record_ = std::move(record);
+  base_ = digest({text}, base_digits);
+  room_in_journal_ = text.size() / 2;
+  read_at_ = stamps();
+  return {};
+}
+
+template <typename Record, typename Item>
+Status Journaled<Record, Item>::amend(const Amendment<Item>& amendment) {
+  if (TRY(read()) == nullptr || !record_) return fail(Errc::io, "the record {} is gone", file_.native());
+  const std::string line = encode_record(JournalEntry<Item>{base_, amendment});
+  if (line.size() > room_in_journal_) {
+    Record amended = *record_;
+    kubenet::amend(items_of(amended), amendment);
+    return replace(std::move(amended));
+  }
+  read_at_.reset();
+  TRY(write_in_place(journal(), line, O_CREAT | O_APPEND | O_NOFOLLOW | O_DSYNC));
+  kubenet::amend(items_of(*record_), amendment);
+  room_in_journal_ -= line.size();
+  read_at_ = stamps();
+  return {};
+}
+
+template void amend(std::vector<Gate>&, const Amendment<Gate>&);
+template class Journaled<ServiceGates, Gate>;
+template class Journaled<std::vector<Peer>, Peer>;
+
+}  // namespace kubenet
