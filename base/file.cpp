@@ -2,18 +2,14 @@
 
 #include "kubenet/base/text.hpp"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <memory>
-
 namespace kubenet {
 namespace {
 
-Failure path_failure(std::string_view verb, const Path& path) {
-  const int number = errno;
+Failure path_failure(std::string_view verb, const Path& path, int number = errno) {
   return system_failure(number, fmt::format("{} {}", verb, printable(path.native())));
 }
 
@@ -119,30 +115,24 @@ Status remove_file(const Path& path) {
 }
 
 Status make_folders(const Path& path) {
-  if (path.empty() || mkdir(path.c_str(), 0755) == 0 || errno == EEXIST) return {};
-  if (errno != ENOENT || path == path.parent_path()) return path_failure("create", path);
-  TRY(make_folders(path.parent_path()));
-  if (mkdir(path.c_str(), 0755) != 0 && errno != EEXIST) return path_failure("create", path);
-  return {};
+  std::error_code error;
+  if (!path.empty()) std::filesystem::create_directories(path, error);
+  return error ? path_failure("create", path, error.value()) : Status{};
 }
 
 bool file_exists(const Path& path) {
-  struct stat status {};
-  return lstat(path.c_str(), &status) == 0 || (errno != ENOENT && errno != ENOTDIR && errno != ENAMETOOLONG);
+  std::error_code error;
+  return std::filesystem::symlink_status(path, error).type() != std::filesystem::file_type::not_found &&
+         error != std::errc::filename_too_long;
 }
 
 Result<std::vector<std::string>> list_folder(const Path& path) {
   std::vector<std::string> names;
-  const std::unique_ptr<DIR, int (*)(DIR*)> folder{opendir(path.c_str()), closedir};
-  if (!folder && (errno == ENOENT || errno == ENOTDIR)) return names;
-  if (!folder) return path_failure("list", path);
-  errno = 0;
-  while (const dirent* entry = readdir(folder.get())) {
-    const std::string_view name = entry->d_name;
-    if (name != "." && name != "..") names.emplace_back(name);
-    errno = 0;
+  std::error_code error;
+  for (std::filesystem::directory_iterator at{path, error}; at != end(at); at.increment(error)) {
+    names.push_back(at->path().filename());
   }
-  if (errno != 0) return path_failure("list", path);
+  if (error) TRY(ignoring(path_failure("list", path, error.value()), ENOENT, ENOTDIR));
   std::sort(names.begin(), names.end());
   return names;
 }

@@ -31,6 +31,11 @@ Result<IpAddress> IpAddress::parse(std::string_view text) {
   return address;
 }
 
+Result<IpAddress> IpAddress::parse_host(std::string_view text) {
+  text = trim(text);
+  return parse(text.starts_with('[') && text.ends_with(']') ? text.substr(1, text.size() - 2) : text);
+}
+
 std::optional<IpAddress> IpAddress::from_bytes(Bytes bytes) {
   if (bytes.size() != 4 && bytes.size() != 16) return std::nullopt;
   IpAddress address{bytes.size() == 4 ? Family::ipv4 : Family::ipv6};
@@ -139,6 +144,17 @@ std::uint64_t IpSpan::size() const {
   constexpr std::uint64_t most = std::numeric_limits<std::uint64_t>::max();
   const auto distance = number(last) - number(first);
   return distance >= most ? most : static_cast<std::uint64_t>(distance) + 1;
+}
+
+Result<HostAndPort> HostAndPort::parse(std::string_view text) {
+  const std::size_t colon = text.rfind(':');
+  if (colon == std::string_view::npos || text.ends_with(']')) {
+    return fail(Errc::config, "{} has no port; write it as {}:PORT", cite(text), printable(text));
+  }
+  const auto port = parse_unsigned(text.substr(colon + 1));
+  if (!port || *port > UINT16_MAX)
+    return fail(Errc::config, "{} is not a port from 1 to 65535", cite(text.substr(colon + 1)));
+  return HostAndPort{std::string{text.substr(0, colon)}, static_cast<std::uint16_t>(*port)};
 }
 
 }  // namespace kubenet

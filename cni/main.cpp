@@ -1,5 +1,6 @@
 #include "kubenet/cni/commands/plugin.hpp"
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -22,7 +23,8 @@ int main(int argc, char** argv) {
   // A runtime that has stopped listening, or a limit on file sizes, must not end a call half way.
   (void)signal(SIGPIPE, SIG_IGN);
   (void)signal(SIGXFSZ, SIG_IGN);
-  (void)signal(SIGCHLD, SIG_DFL);  // if it came ignored, an IPAM plugin's exit status would be lost
+  (void)signal(SIGCHLD, SIG_DFL);       // if it came ignored, an IPAM plugin's exit status would be lost
+  umask(umask(0) | S_IWGRP | S_IWOTH);  // nobody else may write to the folders that we make
   const PluginReply reply = serve_call(environment, STDIN_FILENO);
   return write_all(STDOUT_FILENO, reply.output) && reply.succeeded ? 0 : 1;
 }

@@ -2,6 +2,7 @@
 #include "kubenet/ctl/cli/terminal.hpp"
 #include "kubenet/ctl/commands/commands.hpp"
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 namespace kubenet::ctl {
@@ -30,5 +31,6 @@ Exit run_and_report(std::vector<std::string> arguments) {
 }  // namespace kubenet::ctl
 
 int main(int argc, char** argv) {
+  umask(umask(0) | S_IWGRP | S_IWOTH);  // nobody else may write to the folders that we make
   return static_cast<int>(kubenet::ctl::run_and_report({argv + 1, argv + argc}));
 }

@@ -112,21 +112,22 @@ class ServiceReader {
 };
 
 // kubectl prints YAML in key order, so a list that was cut short anywhere in its items lacks its kind.
-void check_list_is_whole(const Field& list, bool is_json) {
+void check_list_is_whole(const Field& list, std::string_view text) {
   const std::string kind = list["kind"].required().text().value_or("");
   if (kind != "List" && kind != "ServiceList") list["kind"].reject("must be \"List\" or \"ServiceList\"");
 
   // Go prints an empty list as null; in YAML that is also what a text cut off after "items:" means.
-  if (!is_json || !list.json()->contains("items")) (void)list["items"].required();
+  if (!list["items"] && !(list.json()->contains("items") && Json::accept(text)))
+    (void)list["items"].required();
 
   const Field next_page = list["metadata"]["continue"];
   if (!next_page.text().value_or("").empty()) next_page.reject("shows that this is one page of several");
 }
 
-Result<std::vector<Field>> services_in(const Json& json, bool is_json, Diagnostics& diagnostics) {
+Result<std::vector<Field>> services_in(const Json& json, std::string_view text, Diagnostics& diagnostics) {
   if (!json.is_object()) return fail(Errc::decode, "the document is not an object");
   const Field list{json, diagnostics};
-  check_list_is_whole(list, is_json);
+  check_list_is_whole(list, text);
 
   // `kubectl get all` lists other kinds as well. The API server leaves out the kind of each item.
   const std::vector<Field> items = list["items"].items();
@@ -147,7 +148,7 @@ Result<ServiceListReading> read_whole_list(std::string_view text) {
   const Json json = TRY(parse_yaml(text));
   Diagnostics diagnostics;
   ServiceListReading list;
-  const std::vector<Field> services = TRY(services_in(json, looks_like_json(text), diagnostics));
+  const std::vector<Field> services = TRY(services_in(json, text, diagnostics));
   if (services.empty()) {
     list.problems.emplace_back(
         "the list is empty, which removes every Service gate; kubectl prints such a list also when it is "

@@ -40,9 +40,8 @@ std::string Url::host() const {
 
 bool Url::is_loopback() const {
   const std::string name = host();
-  const auto address = IpAddress::parse(name);
-  return address ? Cidr::loopback(address->family()).contains(*address)
-                 : name == "localhost" || name == "[::1]";
+  const auto address = IpAddress::parse_host(name);
+  return address ? Cidr::loopback(address->family()).contains(*address) : name == "localhost";
 }
 
 std::string Url::str() const {
@@ -59,8 +58,7 @@ Status Url::add_parameter(std::string_view name, std::string_view value) {
 }
 
 std::string bracket_ipv6(std::string_view host) {
-  const bool bare_ipv6 = host.find(':') != std::string_view::npos && !host.starts_with('[');
-  return bare_ipv6 ? fmt::format("[{}]", host) : std::string{host};
+  return IpAddress::parse_host(host).map(&IpAddress::as_host).value_or(std::string{host});
 }
 
 }  // namespace kubenet::kube

@@ -170,18 +170,15 @@ Result<std::vector<Json>> parse_yaml_stream(std::string_view text) {
 
 }  // namespace
 
-bool looks_like_json(std::string_view text) {
-  constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
-  if (text.starts_with(byte_order_mark)) text.remove_prefix(byte_order_mark.size());
-  const bool is_list = trim(text).starts_with('[');
-  text = trim(text.substr(std::min(text.find_first_not_of("[ \t\r\n"), text.size())));
-  if (!text.starts_with('{')) return is_list && text.starts_with(']');
-  text = trim(text.substr(1));
-  return text.starts_with('"') || text.starts_with('}');
-}
-
 Result<std::vector<Json>> parse_yaml_documents(std::string_view text) {
-  if (!looks_like_json(text)) return parse_yaml_stream(text);
+  // Once JSON's parser gets as far as a key, its rules hold. YAML would misread some slips in JSON.
+  bool is_json = false;
+  const auto note_key = [&](int, auto event, auto&) {
+    is_json |= event == Json::parse_event_t::key;
+    return true;
+  };
+  std::ignore = Json::parse(text.substr(0, 4096), note_key, /*allow_exceptions=*/false);
+  if (!is_json) return parse_yaml_stream(text);
   std::vector<Json> documents;
   documents.push_back(TRY(parse_json(text)));
   return documents;

@@ -35,11 +35,9 @@ VlanMembership read_vlans(const Field& root) {
 }
 
 std::optional<IpAddress> read_host_ip(const Field& field) {
-  const std::string given = field.text().value_or("");
-  std::string_view text = trim(given);
-  if (text.starts_with('[') && text.ends_with(']')) text = text.substr(1, text.size() - 2);
-  if (text.empty()) return std::nullopt;
-  const auto address = field.accept(IpAddress::parse(text));
+  const std::string text = field.text().value_or("");
+  if (trim(text).empty() || trim(text) == "[]") return std::nullopt;
+  const auto address = field.accept(IpAddress::parse_host(text));
   if (address && Cidr::loopback(Family::ipv6).contains(*address))
     field.warn("Linux cannot forward connections to ::1");
   return address;

@@ -12,7 +12,7 @@ namespace {
 constexpr unsigned most_clients = 16;
 constexpr unsigned client_idle_seconds = 10;
 
-Result<FileDescriptor> listen_at(const IpAddress& host, std::uint64_t port) {
+Result<FileDescriptor> listen_at(const IpAddress& host, std::uint16_t port) {
   const addrinfo hints{.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
   if (const int code = getaddrinfo(host.str().c_str(), std::to_string(port).c_str(), &hints, &found)) {
@@ -34,18 +34,12 @@ Result<FileDescriptor> listen_at(const IpAddress& host, std::uint64_t port) {
 }
 
 Result<FileDescriptor> listen_at(std::string_view address) {
-  const std::size_t colon = address.rfind(':');
-  const auto port =
-      colon == std::string_view::npos ? std::nullopt : parse_unsigned(address.substr(colon + 1));
-  if (!port || *port > UINT16_MAX)
-    return fail(Errc::config, "it must be ADDRESS:PORT, such as 127.0.0.1:9620");
-  std::string_view host = address.substr(0, colon);
+  const auto [host, port] = TRY(HostAndPort::parse(address));
   if (host.empty()) {
-    auto both = listen_at(IpAddress{Family::ipv6}, *port);
-    return failed_with(both, EAFNOSUPPORT) ? listen_at(IpAddress{Family::ipv4}, *port) : std::move(both);
+    auto both = listen_at(IpAddress{Family::ipv6}, port);
+    return failed_with(both, EAFNOSUPPORT) ? listen_at(IpAddress{Family::ipv4}, port) : std::move(both);
   }
-  if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
-  return listen_at(TRY(IpAddress::parse(host == "localhost" ? "127.0.0.1" : host)), *port);
+  return listen_at(TRY(IpAddress::parse_host(host == "localhost" ? "127.0.0.1" : host)), port);
 }
 
 MHD_Result send_text(MHD_Connection* connection, unsigned status, std::string text) {

@@ -13,10 +13,7 @@ struct Endpoint {
   IpAddress address;
   Port port;
 
-  [[nodiscard]] std::string str() const {
-    return address.family() == Family::ipv4 ? fmt::format("{}:{}", address, port)
-                                            : fmt::format("[{}]:{}", address, port);
-  }
+  [[nodiscard]] std::string str() const { return fmt::format("{}:{}", address.as_host(), port); }
 };
 
 struct ExplainOptions : ReportOptions {
@@ -24,27 +21,19 @@ struct ExplainOptions : ReportOptions {
   Endpoint destination;
 };
 
-Result<IpAddress> parse_host(std::string_view text) {
-  const bool bracketed = text.starts_with('[') && text.ends_with(']');
-  return IpAddress::parse(bracketed ? text.substr(1, text.size() - 2) : text);
-}
-
 Result<Endpoint> parse_endpoint(std::string_view text) {
-  const auto parts = split(trim(text), '/');
-  const std::size_t colon = parts[0].rfind(':');
-  const std::string_view host = parts[0].substr(0, colon);
+  text = trim(text);
+  const std::size_t slash = text.find('/');
+  const auto [host, number] = TRY(HostAndPort::parse(text.substr(0, slash)));
   // Without brackets, the last group of an IPv6 address would pass for a port.
-  const bool ambiguous = host.find(':') != std::string_view::npos && !host.ends_with(']');
-  if (parts.size() > 2 || colon == std::string_view::npos || ambiguous) {
-    return fail(Errc::config, "{} is not such as 203.0.113.10:443 or [2001:db8::10]:53/udp", cite(text));
+  if (host.find(':') != std::string::npos && !host.ends_with(']')) {
+    return fail(Errc::config, "{} needs brackets and a port, as in [2001:db8::10]:443", cite(text));
   }
-  const auto number = parse_unsigned(parts[0].substr(colon + 1));
-  if (!number || *number == 0 || *number > UINT16_MAX) {
-    return fail(Errc::config, "{} is not a port from 1 to 65535", cite(parts[0].substr(colon + 1)));
-  }
-  const auto protocol = parts.size() == 1 ? Protocol::tcp : port_protocols.parse(parts[1]);
-  if (!protocol) return fail(Errc::config, "{} is not one of {}", cite(parts[1]), port_protocols.list());
-  return Endpoint{TRY(parse_host(host)), {*protocol, static_cast<std::uint16_t>(*number)}};
+  if (number == 0) return fail(Errc::config, "0 is not a port from 1 to 65535");
+  const std::string_view name = slash == std::string_view::npos ? "tcp" : text.substr(slash + 1);
+  const auto protocol = port_protocols.parse(name);
+  if (!protocol) return fail(Errc::config, "{} is not one of {}", cite(name), port_protocols.list());
+  return Endpoint{TRY(IpAddress::parse_host(host)), {*protocol, number}};
 }
 
 struct Ruling {
@@ -144,7 +133,7 @@ Result<Answer> explain(const ExplainOptions& options) {
 Command explain_command() {
   const auto options = std::make_shared<ExplainOptions>();
   std::vector<Flag> flags{
-      value_flag("SOURCE", "", "The client's address.", options->source, parse_host),
+      value_flag("SOURCE", "", "The client's address.", options->source, IpAddress::parse_host),
       value_flag(
           "ADDRESS:PORT[/PROTOCOL]", "",
           "What it dials, with an IPv6 address in brackets. The protocol is tcp (the default), udp or sctp.",

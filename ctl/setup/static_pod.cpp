@@ -84,14 +84,12 @@ std::vector<std::string> agent_arguments(const SetupOptions& options, const Stat
 }
 
 void add_probes(Json& container, std::string_view address) {
-  const std::size_t colon = address.rfind(':');
-  const auto port = parse_unsigned(address.substr(colon + 1));
-  if (colon == std::string_view::npos || port.value_or(0) == 0) return;
-  std::string host{address.substr(0, colon)};
-  std::erase_if(host, [](char c) { return c == '[' || c == ']'; });
-  if (host.empty() || host == "0.0.0.0" || host == "::") host = "localhost";
+  const auto bound = HostAndPort::parse(address);
+  if (!bound || bound->port == 0) return;
+  const IpAddress ip = IpAddress::parse_host(bound->host).value_or(IpAddress{});
+  const std::string host = ip.is_unspecified() ? "localhost" : ip.str();
   const auto probe = [&](std::string_view path, int period) -> Json {
-    return {{"httpGet", {{"host", host}, {"port", *port}, {"path", path}}},
+    return {{"httpGet", {{"host", host}, {"port", bound->port}, {"path", path}}},
             {"periodSeconds", period},
             {"timeoutSeconds", 5}};
   };

@@ -54,9 +54,7 @@ bool HostPort::conflicts_with(const HostPort& other) const {
 
 std::string HostPort::str() const {
   const auto address = only_address();
-  if (!address) return port.str();
-  return address->family() == Family::ipv4 ? fmt::format("{}:{}", *address, port)
-                                           : fmt::format("[{}]:{}", *address, port);
+  return address ? fmt::format("{}:{}", address->as_host(), port) : port.str();
 }
 
 const PodAddress* Attachment::primary_address(Family family) const {

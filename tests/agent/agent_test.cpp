@@ -248,10 +248,11 @@ TEST_F(AgentLab, RoutesStayUntilTheNodeListIsWholeAndGoWithTheFlag) {
 TEST_F(AgentLab, RefusesAtTheStartWhatNoRetryWouldMend) {
   const Socket squatter{node, Protocol::tcp, "127.0.0.1", 9700};
   squatter.listen();
-  const std::map<std::string, Arguments> cases{{"no-patches", {"--patches", "no-patches"}},
-                                               {"--node-name", {"--node-name", "a,metadata.name=b"}},
-                                               {"ADDRESS:PORT", {"--metrics-bind-address", "127.0.0.1:443s"}},
-                                               {"in use", {"--metrics-bind-address", "127.0.0.1:9700"}}};
+  const std::map<std::string, Arguments> cases{
+      {"no-patches", {"--patches", "no-patches"}},
+      {"--node-name", {"--node-name", "a,metadata.name=b"}},
+      {"is not a port", {"--metrics-bind-address", "127.0.0.1:443s"}},
+      {"in use", {"--metrics-bind-address", "127.0.0.1:9700"}}};
   for (const auto& entry : cases) {
     const Outcome outcome = start(entry.second).process.wait();
     EXPECT_GT(outcome.status, 0);

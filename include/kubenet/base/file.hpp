@@ -75,6 +75,8 @@ Path staging_path(const Path& path);
 // An absent file counts as removed.
 Status remove_file(const Path& path);
 Status make_folders(const Path& path);
+
+// True in doubt, as when its folder cannot be read.
 bool file_exists(const Path& path);
 
 // The sorted names in a folder; none if it is absent.

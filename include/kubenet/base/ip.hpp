@@ -27,6 +27,7 @@ class IpAddress {
 
   // Allows surrounding spaces. An IPv4-mapped IPv6 address becomes the IPv4 address.
   static Result<IpAddress> parse(std::string_view text);
+  static Result<IpAddress> parse_host(std::string_view text);  // also in brackets, as before a port
   static std::optional<IpAddress> from_bytes(Bytes bytes);
 
   [[nodiscard]] Family family() const { return family_; }
@@ -34,6 +35,7 @@ class IpAddress {
   [[nodiscard]] Bytes bytes() const { return {bytes_.data(), bits() / 8}; }
   [[nodiscard]] bool is_unspecified() const { return *this == IpAddress{family_}; }
   [[nodiscard]] std::string str() const;
+  [[nodiscard]] std::string as_host() const { return family_ == Family::ipv4 ? str() : '[' + str() + ']'; }
 
   // Both wrap around at the ends of the address space.
   [[nodiscard]] IpAddress next() const;
@@ -100,6 +102,14 @@ struct IpSpan {
   [[nodiscard]] std::uint64_t size() const;  // saturates
   [[nodiscard]] std::string str() const { return fmt::format("{}-{}", first, last); }
   auto operator<=>(const IpSpan&) const = default;
+};
+
+// The two halves of HOST:PORT. The host is as it was written, and may be empty.
+struct HostAndPort {
+  static Result<HostAndPort> parse(std::string_view text);
+
+  std::string host;
+  std::uint16_t port = 0;
 };
 
 enum class Protocol : std::uint8_t { tcp = 6, udp = 17, icmpv6 = 58, sctp = 132 };

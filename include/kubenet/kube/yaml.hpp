@@ -4,9 +4,6 @@
 
 namespace kubenet::kube {
 
-// Whether the text opens as a JSON object or list does. Such text is held to the rules of JSON.
-bool looks_like_json(std::string_view text);
-
 // Every document of a YAML stream that is not empty, or the one document of a JSON text. Nesting is bounded
 // by deepest_json, and aliases may expand the text only to a small multiple of its size.
 Result<std::vector<Json>> parse_yaml_documents(std::string_view text);

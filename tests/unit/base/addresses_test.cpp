@@ -22,6 +22,19 @@ TEST(Addresses, RefuseWhatCouldBeReadTwoWays) {
   }
 }
 
+TEST(Addresses, MayStandInBracketsBeforeAPort) {
+  for (const std::string host : {"10.0.0.1", "[fd00::1]"}) {
+    const auto [written, port] = must(HostAndPort::parse(host + ":65535"));
+    EXPECT_EQ(must(IpAddress::parse_host(written)).as_host(), host);
+    EXPECT_EQ(port, 65535);
+    EXPECT_THAT(error_of(HostAndPort::parse(host)), HasSubstr("has no port"));
+    for (const char* bad : {":", ":65536", ":-1", ":http"})
+      EXPECT_FALSE(HostAndPort::parse(host + bad)) << bad;
+  }
+  for (const char* text : {"[", "[]", "[::1", "::1]", "[[::1]]"})
+    EXPECT_FALSE(IpAddress::parse_host(text)) << text;
+}
+
 TEST(Addresses, CountAcrossBytes) {
   EXPECT_EQ(ip("10.0.255.255").next(), ip("10.1.0.0"));
   EXPECT_EQ(ip("fd00::1:0").previous(), ip("fd00::ffff"));

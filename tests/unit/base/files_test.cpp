@@ -27,6 +27,19 @@ TEST_F(Files, KeepTheOldContentWhenAReplacementFails) {
   EXPECT_EQ(must(read_file(folder / "taken/inside")), "kept");
 }
 
+TEST_F(Files, AreAbsentWhereNoFolderCouldHoldThem) {
+  must(replace_file(folder / "file", "", Durability::cached));
+  std::filesystem::create_symlink("nowhere", folder / "link");
+  EXPECT_TRUE(file_exists(folder / "link"));
+  for (const Path& path : {folder / "absent", folder / "file/below", folder / std::string(300, 'x')}) {
+    EXPECT_FALSE(file_exists(path)) << path;
+    EXPECT_TRUE(remove_file(path)) << path;
+  }
+  EXPECT_THAT(must(list_folder(folder / "absent")), IsEmpty());
+  EXPECT_THAT(must(list_folder(folder / "file")), IsEmpty());
+  EXPECT_THAT(error_of(make_folders(folder / "file")), HasSubstr("Not a directory"));
+}
+
 TEST_F(Files, AreReadOnlyUpToALimit) {
   EXPECT_TRUE(failed_with(read_file("/dev/zero", 5000), EFBIG));
   EXPECT_EQ(must(read_file_if_exists(folder / "absent")), std::nullopt);
