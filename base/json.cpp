@@ -9,17 +9,17 @@
 namespace kubenet {
 namespace {
 
-bool nests_too_deep(std::string_view text) {
+bool nests_too_deep(std::string_view text, std::size_t deepest) {
   std::size_t depth = 0;
   bool in_string = false;
-  for (std::size_t i = 0; i < text.size() && depth <= deepest_json; ++i) {
+  for (std::size_t i = 0; i < text.size() && depth <= deepest; ++i) {
     const char c = text[i];
     if (c == '"') in_string = !in_string;
     if (in_string && c == '\\') ++i;
     if (!in_string && (c == '[' || c == '{')) ++depth;
     if (!in_string && (c == ']' || c == '}') && depth > 0) --depth;
   }
-  return depth > deepest_json;
+  return depth > deepest;
 }
 
 std::string shown_value(const Json& value) {
@@ -41,9 +41,9 @@ std::optional<std::uint64_t> as_unsigned(const Json& value) {
 
 }  // namespace
 
-Result<Json> parse_json(std::string_view text) {
-  if (nests_too_deep(text))
-    return fail(Errc::decode, "the JSON is nested deeper than {} levels", deepest_json);
+Status screen_json(std::string_view text, std::size_t deepest) {
+  if (nests_too_deep(text, deepest))
+    return fail(Errc::decode, "the JSON is nested deeper than {} levels", deepest);
   if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
     return fail(Errc::decode, "the text is UTF-16; save it as UTF-8");
   }
@@ -51,6 +51,11 @@ Result<Json> parse_json(std::string_view text) {
     // The library would take it for the end, and pass over whatever follows.
     return fail(Errc::decode, "invalid JSON: a NUL byte at offset {}", nul);
   }
+  return {};
+}
+
+Result<Json> parse_json(std::string_view text) {
+  TRY(screen_json(text));
   try {
     return Json::parse(text);
   } catch (const Json::exception& error) {

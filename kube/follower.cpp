@@ -3,6 +3,16 @@
 #include "kubenet/base/log.hpp"
 
 namespace kubenet::kube {
+namespace {
+
+// A watch goes on from where it was if the server is busy or restarting, or if a sound connection broke.
+// After any other failure the same watch might fail for ever, and hide every change.
+bool may_resume_after(const Error& error, bool was_sound) {
+  if (error.code == Errc::try_again || error.system == ECONNREFUSED) return true;
+  return was_sound && error.code == Errc::io && error.system != ETIMEDOUT;
+}
+
+}  // namespace
 
 Follower::Follower(Collection collection, CredentialSource source, Replica& replica, ApiMetrics metrics,
                    FollowerLimits limits)
@@ -11,6 +21,7 @@ Follower::Follower(Collection collection, CredentialSource source, Replica& repl
       replica_(replica),
       metrics_(metrics),
       limits_(limits),
+      page_items_(limits.page_items),
       backoff_(limits.first_pause, limits.longest_pause) {}
 
 void Follower::run(const std::stop_token& stop) {
@@ -20,77 +31,106 @@ void Follower::run(const std::stop_token& stop) {
     const Status status = in_context(listing ? list_page(stop) : watch(stop), "{} {}",
                                      listing ? "list" : "watch", collection_.resource);
     if (stop.stop_requested()) return;
-    if (status && listing) continue;
+    if (status) continue;
 
-    // A watch that ended well pauses too, or a server that ends each at once would be flooded.
+    // Only lasting success forgives, or a server that mixes good answers with bad ones would be flooded.
+    if (live_since_ && Clock::now() - *live_since_ > limits_.longest_pause) backoff_.reset();
     const Duration pause = backoff_.next() + std::exchange(retry_after_, {});
-    if (!status) note_failure(status.error(), pause);
+    note_failure(status.error(), pause);
     rest(pause, stop);
   }
 }
 
 Status Follower::list_page(const std::stop_token& stop) {
+  limits_.pages.take(1, stop);
   std::string body;
   const auto collect = [&](std::string_view piece) -> Status {
     if (body.size() + piece.size() <= limits_.page_bytes) {
       body += piece;
       return {};
     }
-    limits_.page_items = (limits_.page_items + 1) / 2;
+    page_items_ = (page_items_ + 1) / 2;
     return fail(Errc::decode, "a page is longer than {} bytes", limits_.page_bytes);
   };
   // Without a resourceVersion the list is the latest. A cached one could undo a change already enforced.
-  TRY(get({.parameters = {{"limit", std::to_string(limits_.page_items)}, {"continue", continue_token_}},
+  TRY(get({.parameters = {{"limit", std::to_string(page_items_)},
+                          {"continue", listing_ ? listing_->continue_token : ""}},
            .timeout = limits_.page_time},
           collect, stop));
+  if (body.size() < limits_.page_bytes / 4) page_items_ = std::min(2 * page_items_, limits_.page_items);
+  return take_page(body).or_else([this](const Error&) { start_over(); });
+}
 
-  const std::string asked_with = std::exchange(continue_token_, {});  // after a bad page, begin anew
-  if (asked_with.empty()) replica_.start_list();
-  const ListPage page = TRY(read_list_page(body, [&](const ApiObject& item) { replica_.add_listed(item); }));
-  if (!asked_with.empty() && page.continue_token == asked_with) {
-    return fail(Errc::decode, "the server repeats its continue token");
+Status Follower::take_page(std::string_view text) {
+  if (!listing_) {
+    listing_ = Listing{Clock::now() + limits_.list_time};
+    replica_.start_list();
   }
-  note_contact();
-  continue_token_ = page.continue_token;
-  if (!continue_token_.empty()) return {};
-
+  const ListPage page = TRY(read_list_page(text, collection_, [this](const ApiObject& item) {
+    if (++listing_->items <= limits_.list_items) replica_.add_listed(item);
+  }));
+  if (listing_->items > limits_.list_items)
+    return fail(Errc::decode, "it has more than {} items", limits_.list_items);
+  if (!page.continue_token.empty()) {
+    if (!listing_->past_tokens.insert(std::hash<std::string>{}(page.continue_token)).second) {
+      return fail(Errc::decode, "the server repeats a continue token");
+    }
+    if (Clock::now() > listing_->deadline) return fail(Errc::decode, "its pages do not come to an end");
+    listing_->continue_token = page.continue_token;
+    return {};
+  }
+  listing_.reset();
   version_ = page.resource_version;
   replica_.finish_list();
+  note_contact();
   metrics_.lists.Increment();
   log::info("listed {} at version {}", collection_.resource, version_);
   return {};
 }
 
 Status Follower::watch(const std::stop_token& stop) {
-  const auto lifetime = std::chrono::ceil<std::chrono::seconds>(jittered(limits_.watch_time));
-  const Clock::time_point start = Clock::now();
-  bool established = false;
+  constexpr std::size_t block = 4096;
+  limits_.watches.take(1, stop);
+  std::optional<Clock::time_point> trial_end;
+  bool proven = false;
+  std::size_t bytes = 0;
   LineSplitter lines{limits_.event_bytes};
-  const auto read = [&](std::string_view piece) {
-    if (!std::exchange(established, true)) {
-      metrics_.watches.Increment();
-      replica_.set_live(true);
-    }
-    note_contact();
-    Status status = lines.feed(piece, [this](std::string_view line) { return take_event(line); });
-    // A change that cannot be read must not be skipped, and would only be sent again.
-    if (!status && status.error().code != Errc::unavailable) start_over();
-    return status;
+  const auto take = [&](std::string_view line) {
+    limits_.blocks.take(1, stop);
+    return take_event(line).map([&] { proven = true; });
   };
+  const auto read = [&](std::string_view piece) -> Status {
+    if (!trial_end) {
+      trial_end = Clock::now() + limits_.watch_trial;
+      metrics_.watches.Increment();
+    }
+    bytes += piece.size();
+    limits_.blocks.take(std::exchange(bytes, bytes % block) / block, stop);
+    TRY(lines.feed(piece, take));
+    if (!proven && lines.is_between_lines() && Clock::now() > *trial_end) {
+      proven = true;
+      note_contact();
+    }
+    return {};
+  };
+
+  const auto lifetime = std::chrono::ceil<std::chrono::seconds>(jittered(limits_.watch_time));
   Status status = get({.parameters = {{"watch", "true"},
                                       {"resourceVersion", version_},
                                       {"allowWatchBookmarks", "true"},
                                       {"timeoutSeconds", std::to_string(lifetime.count())}},
                        .timeout = lifetime + limits_.watch_grace},
                       read, stop);
-  if (established && Clock::now() - start > limits_.longest_pause) backoff_.reset();
+  if (status) status = lines.feed("\n", take);  // what is left must be a whole event
+  if (status && !proven) status = fail(Errc::unavailable, "the server ended it at once");
   if (status) note_contact();
+  if (!status && !may_resume_after(status.error(), proven)) start_over();
   return status;
 }
 
 Status Follower::take_event(std::string_view line) {
   using Type = WatchEvent::Type;
-  const WatchEvent event = TRY(read_watch_event(line));
+  const WatchEvent event = TRY(read_watch_event(line, collection_));
   switch (event.type) {
     case Type::added:
     case Type::modified: replica_.put({event.key, *event.object}); break;
@@ -99,14 +139,14 @@ Status Follower::take_event(std::string_view line) {
     case Type::error: return obey(event.refusal);
   }
   version_ = event.resource_version;
-  backoff_.reset();
+  note_contact();
   metrics_.events.Increment();
   return {};
 }
 
 Status Follower::get(HttpRequest request, const BodyReader& read, const std::stop_token& stop) {
   refresh_credentials();
-  request.path = "/api/v1/" + collection_.resource;
+  request.path = collection_.path();
   request.parameters.emplace_back("fieldSelector", collection_.field_selector);
   const HttpResponse response = TRY(client_.get(credentials_, request, read, stop));
   if (response.status == http_ok) return {};
@@ -117,9 +157,10 @@ Status Follower::get(HttpRequest request, const BodyReader& read, const std::sto
 
 Failure Follower::obey(const Refusal& refusal) {
   constexpr long bad_request = 400;  // as for a continue token that this server cannot decode
+  constexpr long too_many_requests = 429;
   retry_after_ = std::min(refusal.retry_after, limits_.longest_retry_after);
   if (refusal.version_unknown || refusal.code == bad_request) start_over();
-  return fail(Errc::unavailable, "{}", refusal);
+  return fail(refusal.code == too_many_requests ? Errc::try_again : Errc::unavailable, "{}", refusal);
 }
 
 void Follower::refresh_credentials() {
@@ -132,11 +173,15 @@ void Follower::refresh_credentials() {
 
 void Follower::note_contact() {
   metrics_.last_contact.SetToCurrentTime();
+  if (live_since_) return;
+  live_since_ = Clock::now();
+  replica_.set_live(true);
   if (std::exchange(failing_since_, std::nullopt)) log::info("following {} again", collection_.resource);
 }
 
 void Follower::note_failure(const Error& error, Duration pause) {
   if (!failing_since_) failing_since_ = Clock::now();
+  live_since_.reset();
   replica_.set_live(false);
   metrics_.errors.Increment();
   log::warn("{}; trying again in {} ms", error.message, pause.count());
@@ -144,7 +189,7 @@ void Follower::note_failure(const Error& error, Duration pause) {
 
 void Follower::start_over() {
   version_.clear();
-  continue_token_.clear();
+  listing_.reset();
 }
 
 }  // namespace kubenet::kube

@@ -10,6 +10,7 @@ namespace {
 
 constexpr std::size_t longest_complaint = 16384;
 constexpr long connect_seconds = 10;
+constexpr int tick_milliseconds = 500;
 
 // With the kernel's nine probes, a peer that vanished without a word is noticed within 30 seconds.
 constexpr long keepalive_idle_seconds = 10;
@@ -39,14 +40,19 @@ class Transfer {
     TRY(status_);
     const CURLcode outcome = TRY(await_end(stop));
     TRY(status_);
-    if (outcome != CURLE_OK) {
-      return fail(Errc::io, "{}", printable(error_[0] != 0 ? error_.data() : curl_easy_strerror(outcome)));
-    }
+    if (outcome != CURLE_OK && complaint_.size() < longest_complaint) return failure_of(outcome);
     const std::chrono::seconds pause{std::min<curl_off_t>(info<curl_off_t>(CURLINFO_RETRY_AFTER), INT_MAX)};
     return HttpResponse{info<long>(CURLINFO_RESPONSE_CODE), pause, std::move(complaint_)};
   }
 
  private:
+  [[nodiscard]] Failure failure_of(CURLcode code) const {
+    Error error{Errc::io, printable(error_[0] != 0 ? error_.data() : curl_easy_strerror(code))};
+    if (code == CURLE_COULDNT_CONNECT) error.system = ECONNREFUSED;
+    if (code == CURLE_OPERATION_TIMEDOUT) error.system = ETIMEDOUT;
+    return Failure{std::move(error)};
+  }
+
   Status aim(const Credentials& credentials, const HttpRequest& request) {
     Url url = TRY(Url::parse(credentials.server + request.path));
     for (const auto& [name, value] : request.parameters) {
@@ -108,7 +114,8 @@ class Transfer {
       int count = 0;
       code = curl_multi_perform(connections_, &count);
       if (const CURLMsg* done = curl_multi_info_read(connections_, &count)) return done->data.result;
-      if (code == CURLM_OK) code = curl_multi_poll(connections_, nullptr, 0, INT_MAX, nullptr);
+      if (!deliver({})) return CURLE_WRITE_ERROR;
+      if (code == CURLM_OK) code = curl_multi_poll(connections_, nullptr, 0, tick_milliseconds, nullptr);
     }
     return fail(Errc::io, "{}", code == CURLM_OK ? "interrupted" : curl_multi_strerror(code));
   }
@@ -128,7 +135,7 @@ class Transfer {
     } else if (status_) {
       status_ = read_(piece);
     }
-    return status_.has_value();
+    return status_.has_value() && complaint_.size() < longest_complaint;
   }
 
   template <typename T>

@@ -10,6 +10,9 @@ namespace {
 constexpr long http_gone = 410;
 constexpr std::size_t longest_server_message = 400;
 
+// The server's own limit. With ours, one odd object could hold up the whole list.
+constexpr std::size_t deepest_page = 10'000;
+
 constexpr auto event_types = spellings<WatchEvent::Type>({{WatchEvent::Type::added, "ADDED"},
                                                           {WatchEvent::Type::modified, "MODIFIED"},
                                                           {WatchEvent::Type::deleted, "DELETED"},
@@ -27,6 +30,13 @@ std::string key_of(const Field& object) {
   const std::string name = filled_text(metadata["name"]);
   const std::string space = metadata["namespace"].text().value_or("");
   return space.empty() ? name : fmt::format("{}/{}", space, name);
+}
+
+// The items of a list leave out both keys.
+void check_type(const Field& object, const std::string& api_version, const std::string& kind) {
+  for (const auto& [key, wanted] : {std::pair{"kind", kind}, {"apiVersion", api_version}}) {
+    if (object[key].text().value_or(wanted) != wanted) object[key].reject("must be " + cite(wanted));
+  }
 }
 
 // Reads as much as there is: a refusal is not to be lost over its form.
@@ -50,13 +60,22 @@ Refusal refusal_in(const Json& status) {
 
 }  // namespace
 
-Result<ListPage> read_list_page(std::string_view text, const std::function<void(const ApiObject&)>& take) {
+std::string Collection::path() const {
+  return fmt::format("/{}/{}/{}", api_version.find('/') == std::string::npos ? "api" : "apis", api_version,
+                     resource);
+}
+
+Result<ListPage> read_list_page(std::string_view text, const Collection& of,
+                                const std::function<void(const ApiObject&)>& take) {
+  TRY(screen_json(text, deepest_page));
   Diagnostics diagnostics;
   bool in_items = false;
   const auto keep = [&](int depth, Json::parse_event_t event, const Json& value) {
     if (event == Json::parse_event_t::key && depth == 1) in_items = value == "items";
     if (event != Json::parse_event_t::object_end || depth != 2 || !in_items) return true;
-    std::string key = key_of(Field{value, diagnostics});
+    const Field item{value, diagnostics};
+    check_type(item, of.api_version, of.kind);
+    std::string key = key_of(item);
     if (diagnostics.status) take({std::move(key), value});
     return false;
   };
@@ -65,9 +84,11 @@ Result<ListPage> read_list_page(std::string_view text, const std::function<void(
   TRY(in_context(diagnostics.status, "an item of the list"));
 
   const Field root{rest, diagnostics};
-  if (!rest.contains("items") || !root["items"].items().empty()) {
+  if (!rest.contains("items") || !(rest["items"].is_null() || rest["items"] == Json::array())) {
     return fail(Errc::decode, "the response is not a list of objects: {}", cite(text));
   }
+  (void)root["kind"].required();
+  check_type(root, of.api_version, of.kind + "List");
   const Field metadata = root["metadata"];
   ListPage page{filled_text(metadata["resourceVersion"]), metadata["continue"].text().value_or("")};
   TRY(diagnostics.status);
@@ -87,7 +108,7 @@ Refusal read_refusal(long http_status, std::string_view body) {
   return refusal;
 }
 
-Result<WatchEvent> read_watch_event(std::string_view line) {
+Result<WatchEvent> read_watch_event(std::string_view line, const Collection& of) {
   using Type = WatchEvent::Type;
   const Document document = TRY(Document::parse(line));
   Diagnostics diagnostics;
@@ -101,6 +122,7 @@ Result<WatchEvent> read_watch_event(std::string_view line) {
   if (type == Type::error) {
     event.refusal = refusal_in(*object.json());
   } else {
+    check_type(object, of.api_version, of.kind);
     event.resource_version = filled_text(object["metadata"]["resourceVersion"]);
     if (type != Type::bookmark) event.key = key_of(object);
   }

@@ -21,6 +21,12 @@ Duration Backoff::next() {
   return jittered(most);
 }
 
+void Throttle::take(std::size_t units, const std::stop_token& stop) {
+  const Clock::time_point now = Clock::now();
+  paid_until_ = std::max(paid_until_, now) + interval_ * static_cast<Clock::rep>(units);
+  if (paid_until_ - credit_ > now) Bell{}.wait_until(paid_until_ - credit_, stop);
+}
+
 void Bell::ring() {
   const std::scoped_lock guard{mutex_};
   rung_ = true;

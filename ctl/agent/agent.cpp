@@ -75,11 +75,11 @@ class Agent {
     TRY(serve_pages());
     log::info("kubenet {} follows {} as the Node {}", KUBENET_VERSION, first.server, options_.node_name);
 
-    follow({"services"}, credentials, cluster_.services);
+    follow(kube::Collection::services(), credentials, cluster_.services);
     if (options_.node_routes) {
-      follow({"nodes"}, credentials, cluster_.nodes);
+      follow(kube::Collection::nodes(), credentials, cluster_.nodes);
     } else if (options_.setup.pod_cidrs.empty()) {
-      follow({"nodes", "metadata.name=" + options_.node_name}, credentials, cluster_.nodes);
+      follow(kube::Collection::nodes("metadata.name=" + options_.node_name), credentials, cluster_.nodes);
     }
     threads_.emplace_back([this](const std::stop_token& stop) { kernel_.run(stop); });
     threads_.emplace_back([this](const std::stop_token& stop) { reconciler_.run(stop); });

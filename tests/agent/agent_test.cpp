@@ -121,13 +121,15 @@ TEST_F(AgentLab, AnOperatorsSyncHoldsUntilTheServerIsBack) {
   const RunningAgent agent = start(fixed_ranges);
   Exchange watch = server.serve("services", {web_for(Outside::customer_range)});
   const Pod pod = backend_pod(agent);
-  watch.cut();
-  watch = server.next();
+  watch.send(error_event(500));
+  Exchange list = server.next();
   agent.await_sync();
   ASSERT_TRUE(node.ctl({"sync", "--services", "-"}, list_of({web_for(Outside::stranger_range)}).dump()).ok());
   agent.await_sync();
   EXPECT_EQ(admitted(pod), strangers);
 
+  list.respond(list_of({web_for(Outside::customer_range)}));
+  watch = server.next();
   watch.stream();
   EXPECT_TRUE(comes_to_admit(pod, customers));
 }
@@ -236,7 +238,7 @@ TEST_F(AgentLab, RoutesStayUntilTheNodeListIsWholeAndGoWithTheFlag) {
   }
   {
     const RunningAgent agent = start({"--node-routes"});
-    server.next("nodes").respond(list_of({own}, "more"));
+    server.next("nodes").respond(list_of({own}, "more", "Node"));
     const Exchange unanswered = server.next("nodes");
     agent.await_sync();
     EXPECT_THAT(routes(), HasSubstr("10.244.2.0/24 via 192.0.2.2"));
@@ -298,14 +300,15 @@ struct Holdings {
   long kibibytes = 0;
 };
 
-TEST_F(AgentLab, StaysFlatOverTenThousandEventsAndAHundredReconnects) {
-  constexpr int warm_up_rounds = 10;
+TEST_F(AgentLab, StaysFlatOverTenThousandEventsAndTheirReconnects) {
+  constexpr int warm_up_rounds = 45;
+  constexpr int rounds_per_watch = 15;
   constexpr int events_per_round = 100;
   RunningAgent agent = start(fixed_ranges, "1h");
   Exchange watch = server.serve("services", {});
   int sent = 0;
 
-  // Each round replaces the last one's Services with new ones, then loses its watch in one of three ways.
+  // Each round replaces the last one's Services with new ones. Watches are lost in three ways by turns.
   const auto run_rounds = [&](int first, int count) {
     const auto gated = [](int round, int i) {
       return service(fmt::format("s{}-{}", round, i), {fmt::format("198.18.{}.{}", round, i)},
@@ -317,10 +320,12 @@ TEST_F(AgentLab, StaysFlatOverTenThousandEventsAndAHundredReconnects) {
         watch.send(event("ADDED", current.emplace_back(gated(round, i)), ++sent));
         watch.send(event("DELETED", gated(round - 1, i), ++sent));
       }
-      if (round % 3 == 0) watch.send(error_event(410));
-      if (round % 3 == 1) watch.finish();
+      if (round % rounds_per_watch != 0) continue;
+      const int way = round / rounds_per_watch % 3;
+      if (way == 0) watch.send(error_event(410));
+      if (way == 1) watch.finish();
       watch.cut();
-      watch = round % 3 == 0 ? server.serve("services", current) : server.next();
+      watch = way == 0 ? server.serve("services", current) : server.next();
       watch.stream();
     }
     const std::string last =
@@ -332,8 +337,8 @@ TEST_F(AgentLab, StaysFlatOverTenThousandEventsAndAHundredReconnects) {
   run_rounds(1, warm_up_rounds);
   const Holdings before{agent.process.pid()};
   run_rounds(1 + warm_up_rounds, 100);
-  EXPECT_EQ(agent.metric(R"(api_events_total{resource="services"})"), 11000);
-  EXPECT_TRUE(agent.comes_to_report(R"(api_watches_total{resource="services"})", 111));
+  EXPECT_EQ(agent.metric(R"(api_events_total{resource="services"})"), 14500);
+  EXPECT_TRUE(agent.comes_to_report(R"(api_watches_total{resource="services"})", 10));
 
   // The thread and the socket of the last scrape take a moment to go.
   EXPECT_TRUE(eventually([&] { return Holdings{agent.process.pid()}.descriptors <= before.descriptors; }));

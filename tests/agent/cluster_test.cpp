@@ -93,7 +93,7 @@ TEST_F(RealCluster, TheDaemonSetsAccountFollowsServicesThroughAnOutageAndATokenR
     fillers[i] = patched(service(fmt::format("filler-{}", i), {}, {}),
                          R"({"spec": {"type": "ClusterIP", "clusterIP": "None"}})"_json);
   }
-  create(patched(list_of(fillers), {{"apiVersion", "v1"}}));
+  create(list_of(fillers, "", ""));
   create(service("web", {balancer.v4}, {Outside::customer_range.v4}));
   create(node_object(node.name(), {}));
 

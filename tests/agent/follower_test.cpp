@@ -7,6 +7,7 @@
 
 #include <gmock/gmock.h>
 
+#include <atomic>
 #include <thread>
 
 namespace kubenet::lab {
@@ -18,11 +19,16 @@ Json gated(const std::string& name) {
   return service(name, {"198.18.0.1"}, {"10.0.0.0/8"});
 }
 
+Json as_kind(const std::string& kind, Json object) {
+  object["kind"] = kind;
+  return object;
+}
+
 class Following : public testing::Test {
  protected:
   void start() {
     thread_ = std::jthread{[this](const std::stop_token& stop) {
-      kube::Follower{{"services", selector}, credentials, mirror, metrics.api("services"), limits}.run(stop);
+      kube::Follower{collection, credentials, mirror, metrics.api("services"), limits}.run(stop);
     }};
   }
 
@@ -57,10 +63,13 @@ class Following : public testing::Test {
     return request;
   }
 
+  double last_contact() { return metrics.api("services").last_contact.Value(); }
+
   ScriptedServer server;
-  std::string selector;
+  kube::Collection collection = kube::Collection::services();
   kube::CredentialSource credentials = [this] { return kube::Credentials{.server = server.url()}; };
-  kube::FollowerLimits limits{.first_pause = 2ms, .longest_pause = 20ms};
+  kube::FollowerLimits limits{
+      .first_pause = 2ms, .longest_pause = 20ms, .watch_trial = 1h, .pages{0ms, 0}, .watches{0ms, 0}};
   kube::Bell bell;
   kube::ServiceMirror mirror{kube::summarise_service, bell};
   agent::Metrics metrics;
@@ -70,7 +79,7 @@ class Following : public testing::Test {
 };
 
 TEST_F(Following, ListsPageByPageAndShowsNothingUntilTheLast) {
-  selector = "metadata.name=a b";
+  collection.field_selector = "metadata.name=a b";
   start();
   Exchange first = expect("list");
   EXPECT_EQ(first.path(), "/api/v1/services");
@@ -86,7 +95,7 @@ TEST_F(Following, ListsPageByPageAndShowsNothingUntilTheLast) {
   const Exchange watch = expect("watch 100");
   EXPECT_EQ(names(), (Texts{"a", "b"}));
   EXPECT_EQ(watch.parameter("allowWatchBookmarks"), "true");
-  EXPECT_EQ(watch.parameter("fieldSelector"), selector);
+  EXPECT_EQ(watch.parameter("fieldSelector"), collection.field_selector);
   EXPECT_THAT(std::stoi(watch.parameter("timeoutSeconds")), testing::AllOf(testing::Ge(45), testing::Le(90)));
 }
 
@@ -128,14 +137,14 @@ TEST_F(Following, ResumesFromTheLastWholeEventOrBookmark) {
   watch.send(event("ADDED", gated("b"), 151));
   watch.stream(event("DELETED", gated("a"), 152).dump().substr(0, 60));
   watch.cut();
-  expect("watch 151").respond(500, "etcd is down");
+  expect("watch 151").respond(429, "Too many requests");
   watch = expect("watch 151");
   EXPECT_EQ(names(), (Texts{"a", "b"}));
   EXPECT_FALSE(mirror.state().live);
   EXPECT_EQ(metrics.api("services").errors.Value(), 2);
 }
 
-TEST_F(Following, ListsAgainWhenItsVersionIsUnknownOrAnEventUnreadable) {
+TEST_F(Following, ListsAgainAfterAFailedWatchWhichIsNoContact) {
   limits.event_bytes = 1000;
   const Json too_new = {{"causes", {{{"reason", "ResourceVersionTooLarge"}}}}};
   const std::vector<std::function<void(Exchange&)>> faults{
@@ -143,6 +152,18 @@ TEST_F(Following, ListsAgainWhenItsVersionIsUnknownOrAnEventUnreadable) {
       [](Exchange& watch) { watch.send(error_event(410)); },
       [&](Exchange& watch) { watch.respond(504, failure_status(504, too_new).dump()); },
       [&](Exchange& watch) { watch.send(error_event(504, too_new)); },
+      [](Exchange& watch) { watch.send(error_event(500)); },
+      [](Exchange& watch) { watch.send(error_event(401)); },
+      [](Exchange& watch) { watch.respond(403, "forbidden"); },
+      [](Exchange& watch) { watch.respond(500, std::string(100'000, 'x')); },
+      [](Exchange& watch) { watch.respond(200, "<html>Welcome</html>"); },
+      [](Exchange& watch) { watch.respond(list_of({})); },
+      [](Exchange& watch) { watch.finish(); },
+      [](Exchange& watch) { watch.cut(); },
+      [](Exchange& watch) { watch.send(event("DELETED", as_kind("Endpoints", gated("a")))); },
+      [](Exchange& watch) {
+        watch.send(event("BOOKMARK", {{"apiVersion", "serving.knative.dev/v1"}}));
+      },
       [](Exchange& watch) { watch.stream("{not json\n"); },
       [](Exchange& watch) { watch.send(event("RENAMED", gated("a"))); },
       [](Exchange& watch) { watch.send(event("DELETED", Json::object())); },
@@ -151,8 +172,13 @@ TEST_F(Following, ListsAgainWhenItsVersionIsUnknownOrAnEventUnreadable) {
   expect("list").respond(list_of({gated("a")}));
   for (const auto& fault : faults) {
     Exchange watch = expect("watch 100");
+    EXPECT_GT(last_contact(), 0);
+    metrics.api("services").last_contact.Set(0);
+    EXPECT_TRUE(mirror.state().live);
     fault(watch);
     Exchange list = expect("list");
+    EXPECT_FALSE(mirror.state().live);
+    EXPECT_EQ(last_contact(), 0);
     EXPECT_EQ(names(), Texts{"a"});
     list.respond(list_of({gated("a")}));
   }
@@ -171,25 +197,41 @@ TEST_F(Following, GoneInMidListDiscardsThePagesSoFar) {
 TEST_F(Following, NothingButAWholeListReplacesTheLastOne) {
   start_watching().send(error_event(410));
   const std::string whole = list_of({gated("b")}).dump();
+  const auto changed = [](const char* patch) {
+    Json list = list_of({});
+    list.merge_patch(Json::parse(patch));
+    return list.dump();
+  };
   const Texts broken{"",
                      "{}",
                      "[]",
                      "<html>Welcome</html>",
                      whole.substr(0, whole.size() - 1),
                      failure_status(500).dump(),
-                     R"({"metadata":{"resourceVersion":"1"}})",
-                     R"({"metadata":{},"items":[]})",
-                     R"({"metadata":{"resourceVersion":"1"},"items":{"a":{"metadata":{"name":"a"}}}})",
-                     R"({"metadata":{"resourceVersion":"1"},"items":[1]})",
-                     R"({"metadata":{"resourceVersion":"1"},"items":[{}]})",
-                     R"({"metadata":{"resourceVersion":"1","continue":2},"items":[]})"};
+                     whole + '\0' + whole,
+                     std::string(1'000'000, '['),
+                     list_of({}, "", "Pod").dump(),
+                     list_of({}, "", "").dump(),
+                     list_of({as_kind("Pod", gated("b"))}).dump(),
+                     changed(R"({"kind": null})"),
+                     changed(R"({"apiVersion": "serving.knative.dev/v1"})"),
+                     changed(R"({"items": null})"),
+                     changed(R"({"items": {"a": {"metadata": {"name": "a"}}}})"),
+                     changed(R"({"items": {}})"),
+                     changed(R"({"items": [1]})"),
+                     changed(R"({"items": [null]})"),
+                     changed(R"({"items": [[]]})"),
+                     changed(R"({"items": [{}]})"),
+                     changed(R"({"metadata": {"resourceVersion": null}})"),
+                     changed(R"({"metadata": {"continue": 2}})")};
   for (const std::string& body : broken) expect("list").respond(200, body);
   for (const int status : {204, 302, 401, 403, 404, 503}) {
     expect("list").respond(status, whole, "Location: /api/v1/services?continue=followed\r\n");
   }
   expect("list").stream(whole);
-  expect("list").respond(list_of({}, "loop"));
-  expect("page loop").respond(list_of({}, "loop"));
+  expect("list").respond(list_of({}, "round"));
+  expect("page round").respond(list_of({}, "about"));
+  expect("page about").respond(list_of({}, "round"));
   expect("list");
   EXPECT_EQ(names(), Texts{"a"});
 }
@@ -198,7 +240,70 @@ TEST_F(Following, AsksForSmallerPagesWhenOneIsTooLong) {
   limits.page_bytes = 1000;
   start();
   expect("list").respond(list_of(std::vector(10, gated("a"))));
-  EXPECT_EQ(expect("list").parameter("limit"), "125");
+  Exchange smaller = expect("list");
+  EXPECT_EQ(smaller.parameter("limit"), "125");
+  smaller.respond(list_of({}, "second"));
+  EXPECT_EQ(expect("page second").parameter("limit"), "250");
+}
+
+TEST_F(Following, FindsOtherGroupsUnderTheirOwnPath) {
+  collection = {"networking.k8s.io/v1", "NetworkPolicy", "networkpolicies"};
+  start();
+  Exchange request = server.next("networkpolicies");
+  EXPECT_EQ(request.path(), "/apis/networking.k8s.io/v1/networkpolicies");
+  Json list = list_of({}, "", "NetworkPolicy");
+  list["apiVersion"] = collection.api_version;
+  request.respond(list);
+  EXPECT_TRUE(server.next("networkpolicies").is_watch());
+}
+
+TEST_F(Following, GivesUpAListWithTooManyItems) {
+  limits.list_items = 2;
+  start();
+  expect("list").respond(list_of({gated("a"), gated("b")}, "second"));
+  expect("page second").respond(list_of({gated("c")}));
+  expect("list");
+  EXPECT_EQ(mirror.state().revision, 0);
+}
+
+TEST_F(Following, PacesEndlessPagesAndGivesThemUp) {
+  limits.pages = {50ms, 2};
+  limits.list_time = 300ms;
+  const Clock::time_point begun = Clock::now();
+  start();
+  int pages = 0;
+  for (Exchange page = expect("list"); pages == 0 || aim_of(page) != "list"; page = server.next()) {
+    ASSERT_LT(pages, 20);
+    page.respond(list_of({}, std::to_string(++pages)));
+  }
+  EXPECT_GE(Clock::now() - begun, (pages - 2) * 50ms);
+  EXPECT_FALSE(mirror.state().live);
+  EXPECT_EQ(last_contact(), 0);
+}
+
+TEST_F(Following, AQuietWatchIsContactOnceItHasLasted) {
+  limits.watch_trial = 50ms;
+  start();
+  expect("list").respond(list_of({}));
+  expect("watch 100").respond(429, "");
+  Exchange watch = expect("watch 100");
+  EXPECT_FALSE(mirror.state().live);
+  watch.stream();
+  EXPECT_TRUE(eventually([&] { return mirror.state().live; }));
+  watch.finish();
+  watch = expect("watch 100");
+  EXPECT_TRUE(mirror.state().live);
+}
+
+TEST_F(Following, KeepsItsPlaceWhileTheServerRefusesConnections) {
+  std::atomic<int> asked = 0;
+  const std::string closed = ScriptedServer{}.url();
+  credentials = [&] { return kube::Credentials{.server = ++asked == 2 ? closed : server.url()}; };
+  start();
+  expect("list").respond(list_of({}));
+  expect("watch 100");
+  stop();
+  EXPECT_GE(asked, 3);
 }
 
 TEST_F(Following, WaitsAsLongAsTheServerAsksAndKeepsItsPlace) {
@@ -216,15 +321,40 @@ TEST_F(Following, WaitsAsLongAsTheServerAsksAndKeepsItsPlace) {
   EXPECT_EQ(names(), (Texts{"a", "b"}));
 }
 
-TEST_F(Following, BacksOffFromAServerThatEndsEveryWatchAtOnce) {
-  limits = {.first_pause = 20ms};
+TEST_F(Following, BacksOffFromWatchesThatFailHoweverWellTheyBegin) {
+  limits = {.first_pause = 20ms, .longest_pause = 1h};
   Exchange watch = start_watching();
   const Clock::time_point first = Clock::now();
   for (int i = 0; i < 5; ++i) {
-    watch.finish();
-    watch = expect("watch 100");
+    watch.send(event("ADDED", gated("b")));
+    watch.send(error_event(410));
+    watch = server.serve("services", {});
   }
   EXPECT_GE(Clock::now() - first, 10ms + 20ms + 40ms + 80ms + 160ms);
+}
+
+TEST_F(Following, PacesWatchesThatEndAfterOneEvent) {
+  limits.watches = {50ms, 1};
+  const Clock::time_point begun = Clock::now();
+  Exchange watch = start_watching();
+  for (int i = 0; i < 6; ++i) {
+    watch.send(event(i % 2 == 0 ? "BOOKMARK" : "MODIFIED", gated("a")));
+    watch.finish();
+    watch = expect("watch 101");
+  }
+  EXPECT_GE(Clock::now() - begun, 6 * 50ms);
+  EXPECT_TRUE(mirror.state().live);
+}
+
+TEST_F(Following, ReadsAFloodAtItsOwnPaceAndLosesNothing) {
+  limits.blocks = {10ms, 0};
+  Exchange watch = start_watching();
+  const Clock::time_point begun = Clock::now();
+  watch.stream(std::string(10 * 4096, '\n'));
+  for (int i = 0; i < 9; ++i) watch.send(event("BOOKMARK", Json::object()));
+  watch.send(event("ADDED", gated("b")));
+  EXPECT_TRUE(comes_to_hold({"a", "b"}));
+  EXPECT_GE(Clock::now() - begun, 20 * 10ms);
 }
 
 TEST_F(Following, GivesUpOnASilentConnection) {
@@ -234,15 +364,15 @@ TEST_F(Following, GivesUpOnASilentConnection) {
   start();
   const Exchange unanswered = expect("list");
   const Exchange silent = server.serve("services", {});
-  expect("watch 100");
+  expect("list");
 }
 
 TEST_F(Following, ListsAgainAfterALongAbsence) {
   limits.longest_absence = 1s;
-  start_watching().cut();
+  start_watching().send(error_event(429));
   Exchange held = expect("watch 100");
   std::this_thread::sleep_for(limits.longest_absence);
-  held.cut();
+  held.respond(429, "");
   expect("list");
 }
 

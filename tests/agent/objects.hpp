@@ -31,8 +31,10 @@ inline Json node_object(const std::string& name, const Texts& pod_ranges, const 
 }
 
 // At resource version 100.
-inline Json list_of(const std::vector<Json>& items, const std::string& continue_token = "") {
-  return {{"kind", "List"},
+inline Json list_of(const std::vector<Json>& items, const std::string& continue_token = "",
+                    const std::string& kind = "Service") {
+  return {{"apiVersion", "v1"},
+          {"kind", kind + "List"},
           {"metadata", {{"resourceVersion", "100"}, {"continue", continue_token}}},
           {"items", items}};
 }

@@ -120,7 +120,7 @@ bool ScriptedServer::gets_request_within(Duration patience) const {
 Exchange ScriptedServer::serve(std::string_view resource, const std::vector<Json>& items) {
   Exchange list = next(resource);
   if (list.is_watch()) throw std::runtime_error{"a watch came where a list was due"};
-  list.respond(list_of(items));
+  list.respond(list_of(items, "", resource == "nodes" ? "Node" : "Service"));
   Exchange watch = next(resource);
   watch.stream();
   return watch;

@@ -14,6 +14,9 @@ using Json = nlohmann::json;
 
 inline constexpr std::size_t deepest_json = 64;
 
+// What parse_json() checks first, for those who call the library themselves: the depth and the encoding.
+Status screen_json(std::string_view text, std::size_t deepest = deepest_json);
+
 // Allows a byte order mark, and refuses nesting beyond deepest_json before it allocates anything.
 Result<Json> parse_json(std::string_view text);
 

@@ -16,8 +16,8 @@ struct HttpRequest {
   Duration timeout;                                                  // for the whole exchange
 };
 
-// Takes the body of a 200 response piece by piece, beginning with an empty piece as soon as the status is
-// known. A failure ends the request.
+// Takes the body of a 200 response piece by piece. It also gets an empty piece as soon as the status is
+// known, and twice a second from then on, so that it can keep time. A failure ends the request.
 using BodyReader = std::function<Status(std::string_view piece)>;
 
 struct HttpResponse {
@@ -33,6 +33,7 @@ class HttpClient {
   HttpClient();
 
   // Fails if no response came or it was cut short, and at once when a stop is requested.
+  // The error has ECONNREFUSED if no connection was made, and ETIMEDOUT if the time ran out.
   Result<HttpResponse> get(const Credentials& credentials, const HttpRequest& request, const BodyReader& read,
                            const std::stop_token& stop);
 

@@ -7,6 +7,19 @@
 
 namespace kubenet::kube {
 
+// The objects of one kind, in all namespaces.
+struct Collection {
+  static Collection services() { return {"v1", "Service", "services"}; }
+  static Collection nodes(std::string selector = {}) { return {"v1", "Node", "nodes", std::move(selector)}; }
+
+  std::string api_version;  // GROUP/VERSION, or the version alone for the core group
+  std::string kind;
+  std::string resource;
+  std::string field_selector;  // every object if empty
+
+  [[nodiscard]] std::string path() const;
+};
+
 // An object of the API, valid for the call that it is passed to.
 struct ApiObject {
   std::string key;  // NAMESPACE/NAME, or NAME
@@ -19,8 +32,9 @@ struct ListPage {
 };
 
 // Hands over each item as soon as it is parsed, so that a page never exists as a whole tree.
-// Anything but a well-formed list is an error, even when some items have been handed over.
-Result<ListPage> read_list_page(std::string_view text, const std::function<void(const ApiObject&)>& take);
+// Anything but a well-formed list of this kind is an error, even when some items have been handed over.
+Result<ListPage> read_list_page(std::string_view text, const Collection& of,
+                                const std::function<void(const ApiObject&)>& take);
 
 // What the server says when it does not do as asked: the Status object of a response or an ERROR event.
 struct Refusal {
@@ -46,7 +60,8 @@ struct WatchEvent {
   Refusal refusal;  // of an error
 };
 
-Result<WatchEvent> read_watch_event(std::string_view line);
+// An event about an object of another kind is an error.
+Result<WatchEvent> read_watch_event(std::string_view line, const Collection& of);
 
 // Cuts a stream into lines, holding at most `longest` bytes of an unfinished one.
 class LineSplitter {
@@ -55,6 +70,8 @@ class LineSplitter {
 
   // Calls `take` for each line that `piece` completes, unless it is blank.
   Status feed(std::string_view piece, const std::function<Status(std::string_view)>& take);
+
+  [[nodiscard]] bool is_between_lines() const { return trim(line_).empty(); }
 
  private:
   std::size_t longest_;

@@ -30,6 +30,20 @@ class Backoff {
   Duration current_;
 };
 
+// Lets `burst` units of work pass at once, and from then on one for each `interval`.
+class Throttle {
+ public:
+  Throttle(Clock::duration interval, std::size_t burst) : interval_(interval), credit_(interval * burst) {}
+
+  // Rests until it is the turn of these units.
+  void take(std::size_t units, const std::stop_token& stop);
+
+ private:
+  Clock::duration interval_;
+  Clock::duration credit_;
+  Clock::time_point paid_until_ = Clock::now();
+};
+
 // Any number of rings wake the one who waits once.
 class Bell {
  public:
