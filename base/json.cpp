@@ -65,7 +65,13 @@ Result<Json> parse_json(std::string_view text) {
 }
 
 std::string print_json(const Json& value, int indent) {
-  return value.dump(indent, ' ', false, Json::error_handler_t::replace);
+  std::string text = value.dump(indent, ' ', false, Json::error_handler_t::replace);
+  if (std::ranges::all_of(text, [](unsigned char c) { return c <= '~'; })) return text;
+  return respell_hidden(text, [](std::string_view character) -> std::string {
+    if (character == "\n") return "\n";  // of the layout; the library escapes those in strings
+    const std::string quoted = Json(character).dump(-1, ' ', /*ensure_ascii=*/true);
+    return quoted.substr(1, quoted.size() - 2);
+  });
 }
 
 Result<Document> Document::parse(std::string_view text) {

@@ -1,5 +1,7 @@
 #include "kubenet/base/text.hpp"
 
+#include "kubenet/base/bytes.hpp"
+
 #include <fmt/format.h>
 
 #include <charconv>
@@ -14,22 +16,43 @@ char lower(char letter) {
   return letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter;
 }
 
-// The length of the visible UTF-8 character that starts `text`, or 0.
-std::size_t visible_length(std::string_view text) {
+struct Character {
+  std::size_t length = 1;
+  int point = -1;  // of a byte that is not UTF-8
+};
+
+Character first_character(std::string_view text) {
   const auto byte = [&](std::size_t i) { return i < text.size() ? static_cast<unsigned char>(text[i]) : 0; };
   const int lead = byte(0);
-  if (lead < 0x80) return lead >= 0x20 && lead != 0x7f ? 1 : 0;
-  if (lead < 0xc2 || lead > 0xf4) return 0;
+  if (lead < 0x80) return {1, lead};
+  if (lead < 0xc2 || lead > 0xf4) return {};
   const std::size_t length =
       2 + static_cast<std::size_t>(lead >= 0xe0) + static_cast<std::size_t>(lead >= 0xf0);
   int point = lead & (0x7f >> length);
   for (std::size_t i = 1; i < length; ++i) {
-    if ((byte(i) & 0xc0) != 0x80) return 0;
+    if ((byte(i) & 0xc0) != 0x80) return {};
     point = point << 6 | (byte(i) & 0x3f);
   }
-  constexpr std::array lowest{0, 0, 0xa0, 0x800, 0x10000};  // below: C1 controls and overlong forms
+  constexpr std::array lowest{0, 0, 0x80, 0x800, 0x10000};  // below: overlong forms
   const bool surrogate = point >= 0xd800 && point <= 0xdfff;
-  return point >= lowest.at(length) && point <= 0x10ffff && !surrogate ? length : 0;
+  return point >= lowest.at(length) && point <= 0x10ffff && !surrogate ? Character{length, point}
+                                                                       : Character{};
+}
+
+bool is_hidden(int point) {
+  if (point < 0xa0) return point < ' ' || point > '~';
+  constexpr std::array<std::pair<int, int>, 8> spans{{
+      {0x00ad, 0x00ad},    // soft hyphen
+      {0x061c, 0x061c},    // Arabic letter mark
+      {0x200b, 0x200f},    // characters without width, and direction marks
+      {0x2028, 0x202e},    // line and paragraph separators, embeddings and overrides
+      {0x2060, 0x206f},    // invisible operators, and isolates
+      {0xfeff, 0xfeff},    // byte order mark
+      {0xfff9, 0xfffb},    // annotations
+      {0xe0000, 0xe007f},  // tags
+  }};
+  return std::ranges::any_of(spans,
+                             [&](const auto& span) { return span.first <= point && point <= span.second; });
 }
 
 // Insertions, deletions, replacements and swaps of neighbours that turn one word into the other.
@@ -88,15 +111,21 @@ std::optional<std::uint64_t> parse_unsigned(std::string_view text) {
   return value;
 }
 
-std::string printable(std::string_view text) {
+std::string respell_hidden(std::string_view text, std::string (*spell)(std::string_view character)) {
   std::string shown;
   while (!text.empty()) {
-    const std::size_t length = visible_length(text);
-    shown +=
-        length > 0 ? text.substr(0, length) : fmt::format("\\x{:02x}", static_cast<unsigned char>(text[0]));
-    text.remove_prefix(std::max<std::size_t>(length, 1));
+    const auto [length, point] = first_character(text);
+    const std::string_view character = text.substr(0, length);
+    shown += is_hidden(point) ? spell(character) : character;
+    text.remove_prefix(length);
   }
   return shown;
+}
+
+std::string printable(std::string_view text) {
+  return respell_hidden(text, [](std::string_view character) {
+    return fmt::format("\\x{:02x}", fmt::join(bytes_at(character.data(), character.size()), "\\x"));
+  });
 }
 
 std::string cite(std::string_view text) {

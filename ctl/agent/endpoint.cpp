@@ -61,7 +61,8 @@ MHD_Result answer_request(void* context, MHD_Connection* connection, const char*
     return send_text(connection, MHD_HTTP_METHOD_NOT_ALLOWED, "only GET is served\n");
   }
   Result<std::string> text = page->second();
-  if (!text) return send_text(connection, MHD_HTTP_SERVICE_UNAVAILABLE, text.error().message + "\n");
+  if (!text)
+    return send_text(connection, MHD_HTTP_SERVICE_UNAVAILABLE, printable(text.error().message) + "\n");
   return send_text(connection, MHD_HTTP_OK, std::move(*text));
 }
 

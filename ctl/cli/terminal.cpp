@@ -69,7 +69,9 @@ std::string TextTable::str() const {
 }
 
 void complain(std::string_view message) {
-  (void)write_all(STDERR_FILENO, fmt::format("{}: {}\n", program_name, message));
+  std::string text = fmt::format("{}: ", program_name);
+  for (const std::string_view line : split(message, '\n')) text += printable(line) + '\n';
+  (void)write_all(STDERR_FILENO, text);
 }
 
 void warn(std::span<const std::string> warnings) {

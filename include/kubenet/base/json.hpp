@@ -20,7 +20,7 @@ Status screen_json(std::string_view text, std::size_t deepest = deepest_json);
 // Allows a byte order mark, and refuses nesting beyond deepest_json before it allocates anything.
 Result<Json> parse_json(std::string_view text);
 
-// Compact, or indented by `indent`. Invalid UTF-8 becomes U+FFFD.
+// Compact, or indented by `indent`. Invalid UTF-8 becomes U+FFFD, and what a terminal would obey is escaped.
 std::string print_json(const Json& value, int indent = -1);
 
 // What reading a document has found wrong with it.

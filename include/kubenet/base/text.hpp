@@ -18,7 +18,11 @@ std::vector<std::string_view> words(std::string_view text);
 bool equal_ignoring_case(std::string_view a, std::string_view b);
 std::optional<std::uint64_t> parse_unsigned(std::string_view text);
 
-// Text from outside, with control characters and invalid UTF-8 spelt \xNN so that no terminal obeys it.
+// Replaces what a terminal would obey or not show: control, direction and invisible characters, and invalid
+// UTF-8.
+std::string respell_hidden(std::string_view text, std::string (*spell)(std::string_view character));
+
+// Text from outside, with each byte of those spelt \xNN.
 std::string printable(std::string_view text);
 
 // Printable, in quotes, and cut short where it is long: the form in which messages cite a value.

@@ -10,6 +10,18 @@ TEST(Text, IsMadeHarmlessToATerminal) {
   EXPECT_EQ(cite(std::string(500, 'a')), '"' + std::string(160, 'a') + "...\"");
 }
 
+TEST(Text, ShowsNoDirectionOrInvisibleCharacterEvenAsJson) {
+  for (const std::string escape :
+       {"\\u001b", "\\u007f", "\\u0085", "\\u009b", "\\u061c", "\\u200b", "\\u200e", "\\u200f", "\\u2028",
+        "\\u202a", "\\u202e", "\\u2066", "\\u2069", "\\ufeff", "\\udb40\\udc41"}) {
+    const std::string written = fmt::format("{{\n  \"{0}\": \"caf\xc3\xa9{0}\"\n}}", escape);
+    const Json json = Json::parse(written);
+    EXPECT_EQ(print_json(json, 2), written);
+    EXPECT_THAT(printable(json.begin().key()), testing::MatchesRegex(R"((\\x[0-9a-f]{2})+)")) << escape;
+  }
+  EXPECT_EQ(printable("\u05e9 \u65e5 \U0001f600"), "\u05e9 \u65e5 \U0001f600");
+}
+
 TEST(Text, FindsTheWordThatWasMeant) {
   constexpr std::array<std::string_view, 3> keys{"mtu", "hairpinMode", "ipMasq"};
   EXPECT_EQ(likely_meant("mut", keys), "mtu");
