@@ -21,9 +21,11 @@ class Endpoint {
   static Result<Endpoint> open(std::string_view address, Pages pages);
 
  private:
+  class Desk;
+
   explicit Endpoint(Pages pages);
 
-  std::unique_ptr<Pages> pages_;
+  std::shared_ptr<Desk> desk_;
   std::unique_ptr<MHD_Daemon, void (*)(MHD_Daemon*)> server_;
 };
 
