@@ -99,13 +99,16 @@ Field Field::operator[](std::string_view key) const {
 }
 
 std::vector<Field> Field::items() const {
+  std::vector<Field> found = all_items();
+  std::erase_if(found, [](const Field& item) { return !item; });
+  return found;
+}
+
+std::vector<Field> Field::all_items() const {
   std::vector<Field> found;
   if (value_ == nullptr || !expect(value_->is_array(), "a list")) return found;
-  std::size_t index = 0;
-  for (const Json& item : *value_) {
-    if (!item.is_null()) found.push_back({&item, fmt::format("{}[{}]", path_, index), *diagnostics_});
-    ++index;
-  }
+  for (const Json& item : *value_)
+    found.push_back({&item, fmt::format("{}[{}]", path_, found.size()), *diagnostics_});
   return found;
 }
 
@@ -159,18 +162,25 @@ void Field::warn(std::string_view why) const {
   diagnostics_->warnings.push_back(fmt::format("{}: {}", path_, why));
 }
 
-void Field::warn_of_misspellings(std::span<const std::string_view> known) const {
+void Field::warn_of_keys(std::span<const std::string_view> known, Unknown which) const {
   if (value_ == nullptr || !value_->is_object()) return;
   constexpr std::size_t most_unknown_keys = 100;  // bounds the work that one request can cause
   std::size_t unknown = 0;
   for (const auto& member : value_->get_ref<const Json::object_t&>()) {
     const std::string& name = member.first;
-    if (find_where(known, [&](std::string_view key) { return equal_ignoring_case(key, name); }) != nullptr)
-      continue;
+    const auto* key =
+        find_where(known, [&](std::string_view each) { return equal_ignoring_case(each, name); });
+    if (key != nullptr && *key == name) continue;
     if (++unknown > most_unknown_keys) return;
-    if (const auto meant = likely_meant(name, known)) {
+    if (key != nullptr) {
+      if (member.second.is_null() || (*this)[*key].json() == &member.second) continue;
       diagnostics_->warnings.push_back(
-          fmt::format("the unknown key {} is ignored; did you mean {}?", cite(path_to(name)), cite(*meant)));
+          fmt::format("{} is ignored, as {} is given twice", cite(path_to(name)), cite(*key)));
+    } else if (const auto meant = likely_meant(name, known); meant || which == Unknown::all) {
+      diagnostics_->warnings.push_back(
+          fmt::format("the unknown key {} is ignored; {}", cite(path_to(name)),
+                      meant ? fmt::format("did you mean {}?", cite(*meant))
+                            : fmt::format("the keys here are {}", fmt::join(known, ", "))));
     }
   }
 }

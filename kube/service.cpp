@@ -5,11 +5,29 @@
 
 #include <nlohmann/json.hpp>
 
+#include <cctype>
+#include <map>
+
 namespace kubenet::kube {
 namespace {
 
 constexpr std::string_view source_ranges_annotation =
     "service.beta.kubernetes.io/load-balancer-source-ranges";
+
+// Kubernetes reads "198.051.100.0/24" as decimal. A config may not say that, as other programs read it as
+// octal.
+template <typename T>
+Result<T> parse_with_leading_zeros(std::string_view text) {
+  const auto is_digit = [](unsigned char c) { return std::isxdigit(c) != 0; };
+  std::string bare;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    const bool leads =
+        (bare.empty() || !is_digit(bare.back())) && i + 1 < text.size() && is_digit(text[i + 1]);
+    if (text[i] != '0' || !leads) bare += text[i];
+  }
+  return T::parse(bare).or_else(
+      [&](const Error&) { return T::parse(text); });  // whose error cites it as it is
+}
 
 // Reads the parts of one Service so that a fault in one of them spoils no other.
 class ServiceReader {
@@ -18,22 +36,61 @@ class ServiceReader {
 
   ServiceReading read() {
     read_name();
-    if (!is_load_balancer() || !read_sources()) return {};
-    read_addresses();
-    read_ports();
-    if (gate_.addresses.empty() && gate_.node_ports.empty()) return {std::nullopt, std::move(problems_)};
-    return {std::move(gate_), std::move(problems_)};
+    const bool has_gate = read_gate();
+    check_keys();
+    for (const std::string& warning : diagnostics_.warnings) report(warning);
+    return {has_gate ? std::optional{std::move(gate_)} : std::nullopt, std::move(problems_)};
   }
 
  private:
+  void report(std::string_view problem) {
+    problems_.push_back(fmt::format("Service {}: {}", printable(gate_.name), problem));
+  }
+
   // Whether all that was read since the last call was good. If not, reports it with its consequence.
   bool was_good(std::string_view consequence) {
     const Status status = std::exchange(diagnostics_.status, {});
-    if (!status) {
-      problems_.push_back(
-          fmt::format("Service {}: {}; {}", printable(gate_.name), status.error().message, consequence));
-    }
+    if (!status) report(fmt::format("{}; {}", status.error().message, consequence));
     return status.has_value();
+  }
+
+  bool read_gate() {
+    if (!is_load_balancer()) {
+      // An API server refuses this, so the Service was written by hand.
+      const Field ranges = root_["spec"]["loadBalancerSourceRanges"];
+      if (!ranges.all_items().empty()) ranges.warn("is ignored, as the type is not LoadBalancer");
+      return false;
+    }
+    if (!read_sources()) return false;
+    const bool is_proxy = read_ingresses();
+    read_ports();
+    if (is_proxy) gate_.node_ports.clear();  // it connects to them from addresses of its own
+    return !gate_.addresses.empty() || !gate_.node_ports.empty();
+  }
+
+  // A list that was written by hand may have keys that Kubernetes would have refused.
+  void check_keys() {
+    const auto check = [](const Field& object, std::initializer_list<std::string_view> keys) {
+      object.warn_of_keys(keys);
+    };
+    const Field metadata = root_["metadata"];
+    const Field spec = root_["spec"];
+    const Field balancer = root_["status"]["loadBalancer"];
+    check(root_, {"metadata", "spec", "status"});
+    check(metadata, {"annotations"});
+    check(metadata["annotations"], {source_ranges_annotation});
+    check(spec, {"type", "ports", "loadBalancerSourceRanges"});
+    check(root_["status"], {"loadBalancer"});
+    check(balancer, {"ingress"});
+    for (const Field& port : spec["ports"].items()) check(port, {"port", "protocol", "nodePort"});
+    for (const Field& stray :
+         {root_["loadBalancerSourceRanges"], metadata["loadBalancerSourceRanges"], spec["sourceRanges"],
+          spec["load_balancer_source_ranges"], metadata["labels"][source_ranges_annotation]}) {
+      if (stray) stray.warn("is ignored; the ranges go in spec.loadBalancerSourceRanges");
+    }
+    for (const Field& stray : {root_["loadBalancer"], root_["status"]["ingress"], spec["status"]}) {
+      if (stray) stray.warn("is ignored; the addresses go in status.loadBalancer.ingress");
+    }
   }
 
   void read_name() {
@@ -53,14 +110,14 @@ class ServiceReader {
 
   // Returns whether the Service restricts its sources at all.
   bool read_sources() {
-    const std::vector<Field> listed = root_["spec"]["loadBalancerSourceRanges"].items();
+    const std::vector<Field> listed = root_["spec"]["loadBalancerSourceRanges"].all_items();
     bool all_good = was_good("it admits nobody");
     const auto admit = [&](const Field& place, std::optional<std::string_view> text) {
-      const auto range = text ? place.accept(Cidr::parse(*text)) : std::nullopt;
+      const auto range = text ? place.accept(parse_with_leading_zeros<Cidr>(*text)) : std::nullopt;
       if (range) gate_.sources.push_back(range->network());
       all_good = was_good("this range admits nobody") && all_good;
     };
-    for (const Field& range : listed) admit(range, range.text());
+    for (const Field& range : listed) admit(range, range ? range.text() : "");
 
     if (listed.empty() && all_good) {
       const Field annotation = root_["metadata"]["annotations"][source_ranges_annotation];
@@ -74,21 +131,34 @@ class ServiceReader {
     return !all_good || !admits_everyone(gate_.sources);
   }
 
-  void read_addresses() {
-    const std::vector<Field> ingresses = root_["status"]["loadBalancer"]["ingress"].items();
+  // Returns whether the load balancer is a proxy. One that is known only by its name must be: packets that
+  // still carried its address could not be delivered.
+  bool read_ingresses() {
+    static constexpr auto modes = spellings<bool>({{false, "VIP"}, {true, "Proxy"}});
+    const std::vector<Field> ingresses = root_["status"]["loadBalancer"]["ingress"].all_items();
     was_good("it has no address to gate");
+    bool any_proxy = false;
+    bool only_names = !ingresses.empty();
     for (const Field& ingress : ingresses) {
+      const bool proxied = ingress["ipMode"].choice(modes).value_or(false);
+      const std::string ip = ingress["ip"].text().value_or("");
+      const bool is_name = !ingress["ip"] || ingress["ip"].scalar() == "";
+      if (is_name && ingress["hostname"].text().value_or("").empty()) {
+        ingress["ip"].reject("an ip or a hostname is required");
+      }
+      const auto address =
+          ip.empty() ? std::nullopt : ingress["ip"].accept(parse_with_leading_zeros<IpAddress>(ip));
       // A proxy's packets come to a node port or a pod, never to the address itself.
-      const bool proxied = ingress["ipMode"].text() == "Proxy";
-      const auto address = ingress["ip"].as<IpAddress>();
       if (address && !proxied) gate_.addresses.push_back(*address);
-      was_good(address ? "the address is gated" : "this address is not gated");
+      only_names &= was_good(address ? "the address is gated" : "this address is not gated") && is_name;
+      any_proxy |= proxied;
     }
     sort_unique(gate_.addresses);
+    return any_proxy || only_names;
   }
 
   void read_ports() {
-    const std::vector<Field> ports = root_["spec"]["ports"].items();
+    const std::vector<Field> ports = root_["spec"]["ports"].all_items();
     bool all_good = was_good("every port is gated");
     for (const Field& port : ports) {
       const Protocol protocol = port["protocol"].choice(port_protocols).value_or(Protocol::tcp);
@@ -124,31 +194,55 @@ void check_list_is_whole(const Field& list, std::string_view text) {
   if (!next_page.text().value_or("").empty()) next_page.reject("shows that this is one page of several");
 }
 
-Result<std::vector<Field>> services_in(const Json& json, std::string_view text, Diagnostics& diagnostics) {
-  if (!json.is_object()) return fail(Errc::decode, "the document is not an object");
-  const Field list{json, diagnostics};
-  check_list_is_whole(list, text);
+// The API server leaves out the type of each item.
+bool is_service(const Field& item) {
+  const auto is_one_of = [](const Field& field, std::initializer_list<std::string_view> names) {
+    const std::string text = field.text().value_or("");
+    return std::ranges::any_of(names,
+                               [&](std::string_view name) { return equal_ignoring_case(trim(text), name); });
+  };
+  return is_one_of(item["kind"], {"", "Service"}) && is_one_of(item["apiVersion"], {"", "v1", "core/v1"});
+}
 
-  // `kubectl get all` lists other kinds as well. The API server leaves out the kind of each item.
-  const std::vector<Field> items = list["items"].items();
+// `kubectl get all` lists other kinds as well, often by the hundred, so each kind is reported once.
+std::vector<Field> pick_services(const Field& items, std::vector<std::string>& problems) {
   std::vector<Field> services;
-  for (const Field& item : items) {
-    const bool is_core = item["apiVersion"].text().value_or("v1") == "v1";
-    if (item["kind"].text().value_or("Service") == "Service" && is_core) services.push_back(item);
-    (void)item["metadata"]["name"].required().scalar();
+  std::map<std::string, std::vector<std::string>> others;
+  for (const Field& item : items.all_items()) {
+    if (!item) {
+      problems.push_back(item.path() + " is empty, and is skipped");
+      continue;
+    }
+    const std::string name = item["metadata"]["name"].required().scalar().value_or("");
+    if (is_service(item)) {
+      services.push_back(item);
+    } else {
+      others[fmt::format("kind {} and apiVersion {}", cite(item["kind"].text().value_or("")),
+                         cite(item["apiVersion"].text().value_or("")))]
+          .push_back(cite(name));
+    }
   }
-  TRY(diagnostics.status);
-  if (services.empty() && list["items"] && !list["items"].json()->empty()) {
-    return fail(Errc::config, "none of its items is a Service");
+  for (auto& [type, names] : others) {
+    constexpr std::size_t most_shown = 10;
+    const std::string rest =
+        names.size() > most_shown ? fmt::format(" and {} more", names.size() - most_shown) : "";
+    names.resize(std::min(names.size(), most_shown));
+    problems.push_back(fmt::format("items of {} are not Services, and are skipped: {}{}", type,
+                                   fmt::join(names, ", "), rest));
   }
   return services;
 }
 
 Result<ServiceListReading> read_whole_list(std::string_view text) {
   const Json json = TRY(parse_yaml(text));
+  if (!json.is_object()) return fail(Errc::decode, "the document is not an object");
   Diagnostics diagnostics;
+  const Field root{json, diagnostics};
+  check_list_is_whole(root, text);
   ServiceListReading list;
-  const std::vector<Field> services = TRY(services_in(json, text, diagnostics));
+  const std::vector<Field> services = pick_services(root["items"], list.problems);
+  TRY(diagnostics.status);
+  if (services.empty() && !list.problems.empty()) return fail(Errc::config, "none of its items is a Service");
   if (services.empty()) {
     list.problems.emplace_back(
         "the list is empty, which removes every Service gate; kubectl prints such a list also when it is "

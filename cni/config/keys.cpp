@@ -23,7 +23,7 @@ constexpr auto range_keys = key_list("subnet", "rangeStart", "rangeEnd", "gatewa
 constexpr auto route_keys = key_list("dst", "gw", "mtu", "advmss", "priority", "table", "scope");
 constexpr auto dns_keys = key_list("nameservers", "domain", "search", "options");
 constexpr auto trunk_keys = key_list("id", "minID", "maxID");
-constexpr auto gate_keys = key_list("name", "ips", "ports", "sourceRanges");
+constexpr auto gate_keys = key_list("name", "ips", "ports", "sourceRanges", "loadBalancerSourceRanges");
 constexpr auto gate_port_keys = key_list("port", "protocol");
 
 constexpr std::array<KnownKeys, 8> all_known_keys{{{"", entry_keys},
@@ -36,16 +36,17 @@ constexpr std::array<KnownKeys, 8> all_known_keys{{{"", entry_keys},
                                                    {"loadBalancers[].ports[]", gate_port_keys}}};
 
 // Follows the rest of a place such as "loadBalancers[].ports[]" down from `field`.
-void warn_at(const Field& field, std::string_view place, std::span<const std::string_view> keys) {
+void warn_at(const Field& field, std::string_view place, std::span<const std::string_view> keys,
+             Field::Unknown which) {
   if (!field) return;
-  if (place.empty()) return field.warn_of_misspellings(keys);
-  if (place.starts_with('.')) return warn_at(field, place.substr(1), keys);
+  if (place.empty()) return field.warn_of_keys(keys, which);
+  if (place.starts_with('.')) return warn_at(field, place.substr(1), keys, which);
   if (place.starts_with("[]")) {
-    for (const Field& item : field.items()) warn_at(item, place.substr(2), keys);
+    for (const Field& item : field.items()) warn_at(item, place.substr(2), keys, which);
     return;
   }
   const std::string_view key = place.substr(0, place.find_first_of(".["));
-  warn_at(field[key], place.substr(key.size()), keys);
+  warn_at(field[key], place.substr(key.size()), keys, which);
 }
 
 }  // namespace
@@ -57,7 +58,14 @@ std::span<const KnownKeys> known_keys() {
 void warn_of_unknown_keys(const Field& root) {
   const bool ipam_is_ours = trim(root["ipam"]["type"].text().value_or("")) == "host-local";
   for (const auto& [place, keys] : all_known_keys) {
-    if (ipam_is_ours || !place.starts_with("ipam")) warn_at(root, place, keys);
+    // In a gate, a key that is ignored may be the one that was to close it.
+    const auto which = place.starts_with("loadBalancers") ? Field::Unknown::all : Field::Unknown::misspelt;
+    if (ipam_is_ours || !place.starts_with("ipam")) warn_at(root, place, keys, which);
+  }
+  for (const Field& stray :
+       {root["sourceRanges"], root["loadBalancerSourceRanges"], root["ipam"]["loadBalancers"]}) {
+    if (stray)
+      stray.warn("is ignored here; gates go in the list loadBalancers, beside \"type\": \"kubenet\"");
   }
   for (const std::string_view key : {"conditionsV4", "conditionsV6"}) {
     if (root[key])

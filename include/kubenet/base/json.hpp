@@ -41,7 +41,8 @@ class Field {
 
   [[nodiscard]] const Json* json() const { return value_; }
   [[nodiscard]] const std::string& path() const { return path_; }
-  [[nodiscard]] std::vector<Field> items() const;
+  [[nodiscard]] std::vector<Field> items() const;  // leaves out those that are null
+  [[nodiscard]] std::vector<Field> all_items() const;
   [[nodiscard]] std::vector<std::pair<std::string, Field>> members() const;
 
   // Notes an error if the field is absent.
@@ -107,8 +108,11 @@ class Field {
   void reject(std::string_view why) const;
   void warn(std::string_view why) const;
 
-  // Warns of each key of this object that is not in `known` but resembles one that is.
-  void warn_of_misspellings(std::span<const std::string_view> known) const;
+  // Warns of each key of this object that is not in `known` but resembles one that is, or with Unknown::all
+  // of each that is not in `known`. Also warns of a key that is passed over for the same one in another
+  // letter case.
+  enum class Unknown { misspelt, all };
+  void warn_of_keys(std::span<const std::string_view> known, Unknown which = Unknown::misspelt) const;
 
  private:
   Field(const Json* value, std::string path, Diagnostics& diagnostics);

@@ -11,7 +11,7 @@ struct ServiceReading {
 };
 
 // The gate that one Service object asks for. A fault never widens it: a bad range admits nobody, and a bad
-// port gates every port.
+// port gates every port. A load balancer that is a proxy has no node ports in its gate.
 ServiceReading read_service(const Json& service);
 
 struct ServiceListReading {

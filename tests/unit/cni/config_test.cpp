@@ -66,6 +66,46 @@ TEST(Configs, WarnOfMisspellingsAtEveryDepth) {
                                     HasSubstr(R"(did you mean "sourceRanges")")));
 }
 
+// "SOURCES; WARNINGS" of a gate with one address and these further keys.
+std::string gate_with(std::string_view keys) {
+  std::vector<std::string> warnings;
+  const Config config =
+      must(config_with(fmt::format(R"({{"loadBalancers": [{{"ips": ["1.1.1.1"], {}}}]}})", keys), &warnings));
+  return fmt::format(
+      "{}; {}", config.gates.empty() ? "open" : fmt::format("[{}]", fmt::join(config.gates[0].sources, " ")),
+      fmt::join(warnings, "; "));
+}
+
+TEST(Configs, TakeAGatesRangesUnderTheNameThatAServiceUses) {
+  EXPECT_EQ(gate_with(R"("loadBalancerSourceRanges": ["10.0.0.0/8"])"), "[10.0.0.0/8]; ");
+  EXPECT_EQ(gate_with(R"("LoadBalancerSourceRanges": ["10.0.0.0/8"], "sourceRanges": [])"), "[10.0.0.0/8]; ");
+}
+
+TEST(Configs, WarnOfAllThatIsPassedOverInAGate) {
+  const std::vector<std::array<std::string, 3>> cases{
+      {R"("allow": ["10.0.0.0/8"])", "open", "loadBalancers[0].allow"},
+      {R"("source_ranges": ["10.0.0.0/8"])", "open", R"(did you mean "sourceRanges")"},
+      {R"("spec": {"sourceRanges": ["10.0.0.0/8"]})", "open", "the keys here are name, ips"},
+      {R"("sourceRanges": [], "SourceRanges": ["10.0.0.0/8"])", "open", "given twice"},
+      {R"("ports": [{"port": 53, "proto": "udp"}])", "open", "ports[0].proto"},
+      {R"("ports": [{"port": 80, "endPort": 90}])", "open", "ports[0].endPort"},
+      {R"("ports": [{"port": 80}, null])", "open", "ports[1]: is empty"},
+      {R"("sourceRanges": [null])", "[]", "admits nobody"},
+      {R"("sourceRanges": [null, "10.0.0.0/8"])", "[10.0.0.0/8]", "sourceRanges[0]: is empty"},
+      {R"("sourceRanges": ["10.0.0.0/8"], "loadBalancerSourceRanges": ["::/0"])", "[10.0.0.0/8]",
+       "is ignored"}};
+  for (const auto& [keys, sources, words] : cases) {
+    EXPECT_THAT(gate_with(keys), testing::AllOf(testing::StartsWith(sources + ";"), HasSubstr(words)))
+        << keys;
+  }
+  for (const char* patch :
+       {R"({"loadBalancers": [null]})", R"({"sourceRanges": []})", R"({"ipam": {"loadBalancers": []}})"}) {
+    std::vector<std::string> warnings;
+    must(config_with(patch, &warnings));
+    EXPECT_THAT(warnings, ElementsAre(HasSubstr("loadBalancers"))) << patch;
+  }
+}
+
 TEST(Configs, HaveNoGateThatAdmitsEveryone) {
   const Config config = must(config_with(R"({"loadBalancers": [
       {"name": "open", "ips": ["1.1.1.1"], "sourceRanges": ["0.0.0.0/0", "::/0"]}, {"name": "bare", "ips": ["1.1.1.2"]},
