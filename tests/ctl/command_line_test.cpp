@@ -44,7 +44,7 @@ TEST(CommandLine, NamesWhatIsWrong) {
       {{"status", "-o", "xml"}, "json"},
       {{"status", "extra"}, "unexpected argument \"extra\""},
       {{"explain", "10.0.0.1"}, "is missing"},
-      {{"explain", "10.0.0.1", "10.0.0.2"}, "203.0.113.10:443"},
+      {{"explain", "10.0.0.1", "10.0.0.2"}, "write it as 10.0.0.2:PORT"},
       {{"explain", "fd00::1", "fd00::2:443"}, "[2001:db8::10]"},
       {{"explain", "10.0.0.1", "10.0.0.2:65536"}, "65535"},
       {{"explain", "10.0.0.1", "10.0.0.2:1/icmp"}, "sctp"},
