@@ -36,7 +36,7 @@ Result<std::string> dispatch(Command command, const Call& call, bool is_loopback
     return command == Command::add ? print_result(result, call.version) : "";
   };
   if (is_loopback) return printed(TRY(loopback(command, call)));
-  Node node = TRY(Node::open(Waits::detached));
+  Node node = TRY(Node::open(call.config.waits));
   if (command == Command::add) return printed(TRY(add(node, call)));
   if (command == Command::del) TRY(del(node, call));
   if (command == Command::check) TRY(check(node, call));

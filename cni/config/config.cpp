@@ -113,6 +113,7 @@ Config read_config(const Field& root) {
   config.port = read_port_settings(root);
   config.pod = read_pod_settings(root);
   config.force_address = root["forceAddress"].flag().value_or(false);
+  if (root["waitForCleanup"].flag().value_or(false)) config.waits = Waits::in_process;
   config.log_level = root["logLevel"].choice(log::level_names).value_or(log::Level::warn);
   config.log_file = read_path(root["logFile"]);
   if (network.addressing == Addressing::host_local) {

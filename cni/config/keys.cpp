@@ -15,8 +15,8 @@ constexpr auto entry_keys =
              "enabledad", "disableContainerInterface", "vlan", "vlanTrunk", "preserveDefaultVlan", "ipam",
              "dns", "sysctl", "bridgeNetfilter", "nonMasqueradeCIDRs", "forwardAccept", "snat", "masqAll",
              "ingressPolicy", "iptablesAdminChainName", "iptablesBackend", "makeIPTablesUtilChains",
-             "iptablesDropBit", "iptablesMasqueradeBit", "loadBalancers", "logLevel", "logFile",
-             "ingressRate", "ingressBurst", "egressRate", "egressBurst");
+             "iptablesDropBit", "iptablesMasqueradeBit", "loadBalancers", "waitForCleanup", "logLevel",
+             "logFile", "ingressRate", "ingressBurst", "egressRate", "egressBurst");
 constexpr auto ipam_keys = key_list("type", "ranges", "subnet", "rangeStart", "rangeEnd", "gateway", "routes",
                                     "dataDir", "resolvConf");
 constexpr auto range_keys = key_list("subnet", "rangeStart", "rangeEnd", "gateway");

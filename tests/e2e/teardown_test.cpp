@@ -2,6 +2,9 @@
 
 #include "e2e/common.hpp"
 
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
 namespace kubenet::lab {
 namespace {
 
@@ -22,6 +25,22 @@ TEST_P(Teardown, DelLeavesNothingAndMayBeRepeated) {
     EXPECT_TRUE(node.has_footprint(before));
   }
   EXPECT_TRUE(arrives({outside, node.address(), resident, 9090}));
+}
+
+TEST_P(Teardown, LeavesNoChildBehindWhenAskedToWait) {
+  const auto leaves_orphans = [&](const Json& changes) {
+    const Pod pod = node.add(dual_stack(patched(every_feature(8080), changes)));
+    // This process stands in for an init, and inherits what the call leaves.
+    checked(prctl(PR_SET_CHILD_SUBREAPER, 1), "prctl");
+    node.del(pod);
+    checked(prctl(PR_SET_CHILD_SUBREAPER, 0), "prctl");
+    int orphans = 0;
+    while (wait(nullptr) > 0) ++orphans;
+    EXPECT_TRUE(node.has_footprint(before));
+    return orphans > 0;
+  };
+  EXPECT_TRUE(leaves_orphans(Json::object()));
+  EXPECT_FALSE(leaves_orphans({{"waitForCleanup", true}}));
 }
 
 TEST_P(Teardown, DelNeedsNoNamespaceResultOrRuntimeConfig) {

@@ -46,6 +46,7 @@ struct Config {
   std::string ipam_type;
   PortSettings port;
   PodSettings pod;
+  Waits waits = Waits::detached;
   log::Level log_level = log::Level::warn;
   Path log_file;
 
