@@ -1,5 +1,6 @@
 #include "kubenet/node/ops/port_owners.hpp"
 
+#include "kubenet/base/collections.hpp"
 #include "kubenet/netlink/conntrack.hpp"
 #include "kubenet/netlink/route.hpp"
 #include "kubenet/node/apply/reference.hpp"
@@ -90,16 +91,20 @@ Status check_host_ports_are_free(Node& node, firewall::Firewall& firewall, const
   return {};
 }
 
-Status forget_flows_to(Node& node, std::span<const HostPort> mappings) {
+Status forget_flows_to(Node& node, std::span<const HostPort> mappings, std::span<const IpAddress> leaving) {
   if (std::ranges::none_of(mappings,
                            [](const HostPort& mapping) { return mapping.port.protocol == Protocol::udp; }))
     return {};
   const PortIndex ports{mappings};
   auto conntrack = TRY(netlink::Socket::open(netlink::Bus::netfilter));
-  return netlink::forget_udp_flows(conntrack, [&](const netlink::FlowDestination& to) {
-    // Flows that only pass through to the same port elsewhere, as DNS does, are left alone.
-    return ports.in_conflict_with({{Protocol::udp, to.port}, 0, to.address}) != nullptr &&
-           netlink::is_local(node.socket(), to.address).value_or(true);
+  // Flows that only pass through to the same port elsewhere, as DNS does, are left alone.
+  const auto is_host_port = [&](const netlink::Endpoint& end) {
+    return ports.in_conflict_with({{Protocol::udp, end.port}, 0, end.address}) != nullptr &&
+           netlink::is_local(node.socket(), end.address).value_or(true);
+  };
+  return netlink::forget_udp_flows(conntrack, [&](const netlink::UdpFlow& flow) {
+    const bool is_concerned = leaving.empty() || contains(leaving, flow.source.address);
+    return is_host_port(flow.destination) || (is_concerned && is_host_port(flow.translated_source));
   });
 }
 

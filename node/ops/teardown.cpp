@@ -77,7 +77,7 @@ Status tear_down(Node& node, const Remains& remains) {
   const bool links_are_gone = failures.note(remove_links(node, remains));
   const auto ports = remove_rules(node, remains);
   if (!failures.note(ports) || !links_are_gone) return failures.status();
-  if (const Status forgotten = forget_flows_to(node, *ports); !forgotten)
+  if (const Status forgotten = forget_flows_to(node, *ports, remains.addresses); !forgotten)
     log::warn("{}", forgotten.error().message);
 
   if (remains.key) failures.note(release_leases(remains, *remains.key));

@@ -160,6 +160,44 @@ TEST_P(HostPorts, TakeRunningUdpFlowsAlongAtAddAndDel) {
   }
 }
 
+TEST_P(HostPorts, TakeAlongUdpFlowsThatWereBegunFromThePort) {
+  const Pod neighbour = node.add(dual_stack());
+  for (const Family family : both_families) {
+    const Socket peer{outside, Protocol::udp, Outside::stranger[family], 7000};
+    const auto greets_peer = [&](const Host& host) {
+      Socket{host, Protocol::udp, any_address(family), 80}.send_to(Outside::stranger[family], 7000);
+      return peer.receive().has_value();
+    };
+    const auto hears_peer = [&](const Host& host) {
+      const Socket sink{host, Protocol::udp, any_address(family), 80};
+      peer.send_to(node.address(family), 80);
+      return sink.receive().has_value();
+    };
+    for (const Host* earlier : std::array<const Host*, 2>{&node, &neighbour}) {
+      ASSERT_TRUE(greets_peer(*earlier));
+      const Pod heir = add({mapping(80, "udp")});
+      EXPECT_TRUE(hears_peer(heir)) << "the flow stayed with " << earlier->name();
+      node.del(heir);
+    }
+    const Pod owner = add({mapping(80, "udp", node.address(family))});
+    ASSERT_TRUE(greets_peer(owner));
+    node.del(owner);
+    EXPECT_TRUE(hears_peer(node)) << "the flow stayed with the deleted pod";
+  }
+}
+
+TEST_P(HostPorts, LeaveANeighboursUdpFlowFromThatPortAloneAtDel) {
+  const Pod neighbour = node.add(dual_stack());
+  const Pod owner = add({mapping(5353, "udp")});
+  const Socket server{outside, Protocol::udp, Outside::stranger.v4, 7000};
+  const Socket asking{neighbour, Protocol::udp, "0.0.0.0", 5353};
+  asking.send_to(Outside::stranger.v4, 7000);
+  ASSERT_TRUE(server.receive());
+  node.del(owner);
+  server.send_to(node.address(), 5353);
+  EXPECT_TRUE(asking.receive());
+}
+
 TEST_P(HostPorts, LeaveOtherUdpFlowsToThatPortAlone) {
   const Pod client = node.add(dual_stack());
   const Socket server{outside, Protocol::udp, Outside::stranger.v4, 5353};
