@@ -49,7 +49,7 @@ std::optional<MacAddress> MacAddress::from_bytes(Bytes bytes) {
 Result<MacAddress> MacAddress::random() {
   MacAddress mac;
   if (getentropy(mac.bytes_.data(), mac.bytes_.size()) != 0) return fail_errno("choose a MAC address");
-  mac.bytes_[0] = static_cast<std::uint8_t>((mac.bytes_[0] & ~multicast_bit) | local_bit);
+  mac.bytes_[0] = static_cast<std::uint8_t>((mac.bytes_[0] & 0xf0) | local_bit);
   return mac;
 }
 

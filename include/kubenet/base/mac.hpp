@@ -10,7 +10,8 @@ class MacAddress {
   static Result<MacAddress> parse(std::string_view text);
   static std::optional<MacAddress> from_bytes(Bytes bytes);
 
-  // Unicast and locally administered.
+  // Unicast and locally administered. It never starts with fe, which libvirt keeps for its own side of a
+  // link and refuses for a guest, so a virtual machine can take over a pod's address.
   static Result<MacAddress> random();
 
   [[nodiscard]] Bytes bytes() const { return bytes_; }

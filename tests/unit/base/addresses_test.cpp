@@ -68,7 +68,11 @@ TEST(MacAddresses, ComeInThreeNotationsAndAreUnicast) {
        {"02:ab:00:00:00", "03:00:00:00:00:01", "00:00:00:00:00:00", "02:ab:00:00:00:0g"}) {
     EXPECT_FALSE(MacAddress::parse(text)) << text;
   }
-  EXPECT_EQ(must(MacAddress::random()).bytes()[0] & 3, 2);
+  for (int draw = 0; draw < 2000; ++draw) {
+    const std::uint8_t first = must(MacAddress::random()).bytes()[0];
+    ASSERT_EQ(first & 3, 2);
+    ASSERT_NE(first, 0xfe) << "libvirt refuses it for a guest";
+  }
 }
 
 }  // namespace
