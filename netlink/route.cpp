@@ -108,9 +108,12 @@ Result<std::vector<Route>> default_routes(Socket& socket, Family family) {
 }
 
 Status add_route(Socket& socket, const Route& route) {
-  // Appended to an IPv6 route, it would take half of that one's traffic.
-  const int beside_others = route.destination.family() == Family::ipv4 ? NLM_F_APPEND : NLM_F_EXCL;
-  const Message message = route_request(RTM_NEWROUTE, NLM_F_CREATE | beside_others, route);
+  return add_route(socket, route, route.destination.family() == Family::ipv4 ? Rank::last : Rank::alone);
+}
+
+Status add_route(Socket& socket, const Route& route, Rank rank) {
+  const int flags = (rank == Rank::alone ? NLM_F_EXCL : 0) | (rank == Rank::last ? NLM_F_APPEND : 0);
+  const Message message = route_request(RTM_NEWROUTE, NLM_F_CREATE | flags, route);
   return in_context(socket.request(message), "add the route to {}", route);
 }
 

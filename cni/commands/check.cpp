@@ -1,5 +1,6 @@
 #include "call.hpp"
 #include "kubenet/base/collections.hpp"
+#include "kubenet/cni/commands/pod_side.hpp"
 #include "kubenet/netlink/address.hpp"
 #include "kubenet/netlink/route.hpp"
 #include "kubenet/node/apply/applier.hpp"
@@ -59,10 +60,7 @@ class Inspection {
     for (const Family family : both_families)
       append(routes, TRY(netlink::list_routes(netns_.socket(), family)));
     for (const PodRoute& promised : previous_.routes) {
-      const auto fits = [&](const netlink::Route& route) {
-        return route.destination == promised.destination &&
-               (!promised.gateway || route.gateway == promised.gateway);
-      };
+      const auto fits = [&](const netlink::Route& route) { return fulfils(route, promised); };
       if (std::ranges::none_of(routes, fits))
         note(Difference::Kind::missing, fmt::format("route to {}", promised.destination));
     }

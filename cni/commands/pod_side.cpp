@@ -3,13 +3,13 @@
 #include "kubenet/base/collections.hpp"
 #include "kubenet/base/wait.hpp"
 #include "kubenet/netlink/address.hpp"
-#include "kubenet/netlink/route.hpp"
 #include "kubenet/netlink/sysctl.hpp"
 #include "kubenet/node/apply/sysctls.hpp"
 
 #include <netinet/in.h>
 
 #include <linux/ip.h>
+#include <linux/rtnetlink.h>
 
 namespace kubenet {
 namespace {
@@ -27,11 +27,26 @@ std::optional<IpAddress> gateway_of(Family family, std::span<const PodAddress> a
   return found != nullptr ? found->gateway : std::nullopt;
 }
 
+// The gateway 0.0.0.0, or ::, stands for none: the destination is on the link.
+std::optional<IpAddress> unless_zero(std::optional<IpAddress> gateway) {
+  return gateway && gateway->is_unspecified() ? std::nullopt : gateway;
+}
+
+bool inherits_gateway(const PodRoute& route) {
+  return !route.gateway && route.scope.value_or(RT_SCOPE_UNIVERSE) < RT_SCOPE_LINK;
+}
+
+// The kernel gives an IPv6 route this priority unless it has one.
+constexpr std::uint32_t usual_ipv6_priority = 1024;
+
+std::uint32_t priority_of(const netlink::Route& route) {
+  return route.priority.value_or(route.destination.family() == Family::ipv6 ? usual_ipv6_priority : 0);
+}
+
 netlink::Route kernel_route(const PodRoute& route, std::span<const PodAddress> addresses,
                             netlink::LinkIndex link) {
-  const bool is_direct = route.scope.value_or(0) != 0;
-  const auto gateway =
-      route.gateway || is_direct ? route.gateway : gateway_of(route.destination.family(), addresses);
+  const auto gateway = unless_zero(inherits_gateway(route) ? gateway_of(route.destination.family(), addresses)
+                                                           : route.gateway);
   const auto reaches_gateway = [&](const PodAddress& address) {
     return gateway && address.cidr.contains(*gateway);
   };
@@ -138,22 +153,37 @@ Status PodSide::enable_ipv6() {
       if (!sets("disable_ipv6") && TRY(netlink::read_sysctl(key)) == "1")
         TRY(netlink::write_sysctl(key, "0"));
     }
-    return sets("ndisc_notify") ? Status{} : set_ipv6_if_present(ifname_, "ndisc_notify", "1");
+    // As in IPv4, the link announces its addresses, and keeps them while it is down.
+    for (const std::string_view setting : {"ndisc_notify", "keep_addr_on_down"}) {
+      if (!sets(setting)) TRY(set_ipv6_if_present(ifname_, setting, "1"));
+    }
+    return {};
   });
 }
 
-Status PodSide::add_route(const PodRoute& route, std::span<const PodAddress> addresses) {
-  netlink::Route wanted = kernel_route(route, addresses, link_.index);
-  Status added = netlink::add_route(pod_->socket(), wanted);
-  // Another of the pod's networks has this IPv6 route, and keeps its precedence.
-  constexpr std::uint32_t usual_priority = 1024;
-  constexpr std::uint32_t most_networks = 256;
-  const bool can_yield = route.destination.family() == Family::ipv6;
-  for (std::uint32_t step = 1; can_yield && failed_with(added, EEXIST) && step < most_networks; ++step) {
-    wanted.priority = route.priority.value_or(usual_priority) + step;
-    added = netlink::add_route(pod_->socket(), wanted);
+Status PodSide::add_route(const netlink::Route& route) {
+  Status added = netlink::add_route(pod_->socket(), route, netlink::Rank::alone);
+  if (!failed_with(added, EEXIST)) return added;
+  const auto is_of_another_network = [&](const netlink::Route& other) {
+    return other.link != route.link && other.destination == route.destination && other.table == route.table &&
+           priority_of(other) == priority_of(route);
+  };
+  const auto present = TRY(netlink::list_routes(pod_->socket(), route.destination.family()));
+  if (std::ranges::any_of(present, is_of_another_network)) return add_fallback(route);
+  // As with the reference plugins, it outranks an earlier one, even the kernel's to the pod's own subnet.
+  return ignoring(netlink::add_route(pod_->socket(), route, netlink::Rank::first), EEXIST);
+}
+
+// It takes over when the pod leaves the other network. IPv6 needs a lower precedence for that.
+Status PodSide::add_fallback(netlink::Route route) {
+  if (route.destination.family() == Family::ipv4)
+    return ignoring(netlink::add_route(pod_->socket(), route, netlink::Rank::last), EEXIST);
+  constexpr int most_networks = 256;
+  for (int step = 1;; ++step) {
+    route.priority = priority_of(route) + 1;
+    Status added = netlink::add_route(pod_->socket(), route, netlink::Rank::alone);
+    if (!failed_with(added, EEXIST) || step == most_networks) return added;
   }
-  return ignoring(added, EEXIST);
 }
 
 // The kernel finishes an IPv6 address in the background, even without duplicate detection.
@@ -175,7 +205,7 @@ Status PodSide::configure(std::span<const PodAddress> addresses, std::span<const
       settings_->detect_duplicates ? netlink::DuplicateDetection::run : netlink::DuplicateDetection::skip;
   for (const PodAddress& address : addresses)
     TRY(netlink::add_address(pod_->socket(), link_, address.cidr, detection));
-  for (const PodRoute& route : routes) TRY(add_route(route, addresses));
+  for (const PodRoute& route : routes) TRY(add_route(kernel_route(route, addresses, link_.index)));
   for (const PodAddress& address : addresses) {
     if (is_ipv6_address(address)) TRY(await_ipv6(address.cidr.address()));
   }
@@ -194,10 +224,15 @@ std::vector<PodRoute> complete_routes(std::vector<PodRoute> routes, std::span<co
              route.table.value_or(netlink::main_table) == netlink::main_table;
     });
     if (given == nullptr) routes.push_back({Cidr::everything(family), gateway});
-    if (given != nullptr && !given->gateway && given->scope.value_or(0) == 0) given->gateway = gateway;
+    if (given != nullptr && inherits_gateway(*given)) given->gateway = gateway;
   }
   routes.erase(std::unique(routes.begin(), routes.end()), routes.end());
   return routes;
+}
+
+bool fulfils(const netlink::Route& route, const PodRoute& promised) {
+  return route.destination == promised.destination &&
+         (!promised.gateway || route.gateway == unless_zero(promised.gateway));
 }
 
 Result<bool> await_carrier(netlink::Socket& socket, const LinkName& link, std::chrono::milliseconds limit) {

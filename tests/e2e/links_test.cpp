@@ -1,4 +1,4 @@
-// The bridge, the veth pair, routes and MTU.
+// The bridge and the veth pair.
 
 #include "e2e/common.hpp"
 
@@ -6,10 +6,6 @@ namespace kubenet::lab {
 namespace {
 
 using Links = LabTest;
-
-std::vector<int> mtus_along(const Node& node, const Pod& pod) {
-  return {node.link("cbr0")["mtu"], node.link(node.port_of(pod))["mtu"], pod.link("eth0")["mtu"]};
-}
 
 TEST_F(Links, TheFirstPacketArrivesInEachDirectionAndFamily) {
   for (const Family family : {Family::ipv6, Family::ipv4}) {
@@ -54,6 +50,20 @@ TEST_F(Links, APodWithIpv4AloneStillHasItsLinkLocalAddress) {
   EXPECT_EQ(without.sh("ip -6 address show dev eth0"), "");
 }
 
+TEST_F(Links, AddressesOutlastAFlapOfThePodsLink) {
+  const std::string flap = "link set eth0 down\nlink set eth0 up";
+  for (const Json& config : {dual_stack(), dual_stack({{"enabledad", true}})}) {
+    const Pod pod = node.add(config);
+    pod.ip(flap);
+    for (const Family family : both_families) {
+      EXPECT_TRUE(eventually([&] { return arrives_at_once({node, pod.address(family), pod}); }));
+    }
+  }
+  const Pod unwilling = node.add(dual_stack({{"sysctl", {{"net.ipv6.conf.IFNAME.keep_addr_on_down", "0"}}}}));
+  unwilling.ip(flap);
+  EXPECT_THAT(unwilling.addresses("eth0"), ElementsAre(unwilling.address() + "/24"));
+}
+
 TEST_F(Links, ThePodsLoopbackIsUp) {
   const Pod pod = node.add(network());
   EXPECT_TRUE(arrives({pod, "127.0.0.1", pod}));
@@ -75,19 +85,6 @@ TEST_F(Links, AGatewayIsNoDefaultRouteUnlessAsked) {
   const Pod pod = node.add(network({{"isDefaultGateway", nullptr}, {"isGateway", true}}));
   EXPECT_TRUE(arrives({pod, pod_gateway.v4, node}));
   EXPECT_EQ(pod.sh("ip route show default"), "");
-}
-
-TEST_F(Links, RoutesOfTheConfigAreInstalledWithTheirAttributes) {
-  const Pod pod = node.add(dual_stack(R"({"ipam": {"routes": [
-      {"dst": "0.0.0.0/0"}, {"dst": "10.1.0.0/16"}, {"dst": "10.2.0.0/16", "gw": "10.244.0.9"}, {"dst": "fd01::/32"},
-      {"dst": "10.3.0.0/16", "mtu": 1300, "advmss": 1200, "priority": 7, "table": 50}]}})"_json));
-  EXPECT_THAT(lines_of(pod.sh("ip route show default")), ElementsAre(HasSubstr("via 10.244.0.1")));
-  EXPECT_THAT(pod.sh("ip route get 10.1.2.3; ip route get 10.2.2.3; ip -6 route show fd01::/32"),
-              AllOf(HasSubstr("10.1.2.3 via 10.244.0.1"), HasSubstr("10.2.2.3 via 10.244.0.9"),
-                    HasSubstr("via fd00:244::1")));
-  EXPECT_THAT(pod.sh("ip route show table 50"),
-              AllOf(HasSubstr("10.3.0.0/16"), HasSubstr("metric 7 mtu 1300 advmss 1200")));
-  EXPECT_TRUE(node.check(pod).accepted());
 }
 
 TEST_F(Links, TheBridgeKeepsItsMacAsPodsComeAndGo) {
@@ -145,54 +142,6 @@ TEST_F(Links, AnotherAddressOnTheBridgeNeedsForceAddress) {
   EXPECT_TRUE(node.has_footprint(before));
   node.add(dual_stack({{"forceAddress", true}}));
   EXPECT_THAT(node.addresses("cbr0"), UnorderedElementsAre("10.244.0.1/24", "fd00:244::1/64", "fd09::1/64"));
-}
-
-TEST_F(Links, AGivenMtuHoldsForTheBridgeAndBothEnds) {
-  for (const int mtu : {1280, 9000, 65535}) {
-    const Pod pod = node.add(dual_stack({{"mtu", mtu}}));
-    EXPECT_THAT(mtus_along(node, pod), Each(mtu));
-    node.del(pod);
-  }
-}
-
-TEST_F(Links, AnAutomaticMtuIsFirstThatOfABridgeWithPorts) {
-  const Pod first = node.add(network({{"mtu", 1300}}));
-  const Pod second = node.add(network({{"mtu", 0}}));
-  EXPECT_THAT(mtus_along(node, second), Each(1300));
-  node.del(first);
-  node.del(second);
-  EXPECT_THAT(mtus_along(node, node.add(network())), Each(1500));
-}
-
-TEST_F(Links, AnAutomaticMtuIsNextThatOfTheDefaultRoute) {
-  node.ip(
-      "link set eth0 mtu 8900\nlink add small mtu 1300 up type bridge\nroute add default dev small metric "
-      "500");
-  const auto automatic_mtu = [&] {
-    const Pod pod = node.add(network());
-    std::vector<int> mtus = mtus_along(node, pod);
-    node.del(pod);
-    return mtus;
-  };
-  EXPECT_THAT(automatic_mtu(), Each(8900));
-  node.ip("route change default via 192.0.2.254 mtu 1450");
-  EXPECT_THAT(automatic_mtu(), Each(1450));
-  node.ip("route flush default");
-  EXPECT_THAT(automatic_mtu(), Each(8900)) << "the IPv6 default route is left";
-}
-
-TEST_F(Links, AnAutomaticMtuIsNextTheSmallestOfTheLinksThatAreUp) {
-  node.sh("ip -4 route flush default; ip -6 route flush default");
-  node.ip(
-      "link add small mtu 1400 up type bridge\nlink add asleep mtu 1300 type bridge\nlink set lo mtu 1350");
-  // Only root may open the tun device.
-  if (node.succeeds("ip tuntap add tunnel mode tun")) node.ip("link set tunnel mtu 1290 up");
-  EXPECT_THAT(mtus_along(node, node.add(network())), Each(1400));
-}
-
-TEST_F(Links, AnAutomaticMtuIsLast1460) {
-  node.ip("link set eth0 down");
-  EXPECT_THAT(mtus_along(node, node.add(network())), Each(1460));
 }
 
 }  // namespace

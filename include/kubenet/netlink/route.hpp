@@ -34,6 +34,12 @@ Result<std::vector<Route>> default_routes(Socket& socket, Family family);
 // Another route to the same destination keeps its precedence. EEXIST: the very same route is there or,
 // in IPv6, any of the same priority.
 Status add_route(Socket& socket, const Route& route);
+
+// How a new route ranks among those of the same destination, table and priority. Two IPv6 routes with
+// gateways have no order, and share the traffic.
+enum class Rank { alone, first, last };
+Status add_route(Socket& socket, const Route& route, Rank rank);
+
 Status delete_route(Socket& socket, const Route& route);
 
 // The route that packets to this address take, as it stands in its table, with its first next hop.

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "kubenet/cni/config/config.hpp"
-#include "kubenet/netlink/link.hpp"
 #include "kubenet/netlink/namespace.hpp"
+#include "kubenet/netlink/route.hpp"
 
 namespace kubenet {
 
@@ -30,7 +30,8 @@ class PodSide {
   Status set_sysctls(std::map<int, std::uint32_t>& through_netlink);
   [[nodiscard]] bool can_defer_link_local(std::span<const PodAddress> addresses) const;
   Status enable_ipv6();
-  Status add_route(const PodRoute& route, std::span<const PodAddress> addresses);
+  Status add_route(const netlink::Route& route);
+  Status add_fallback(netlink::Route route);
   Status await_ipv6(const IpAddress& address);
 
   netlink::Namespace* pod_;
@@ -43,6 +44,9 @@ class PodSide {
 // The routes with the default route that isDefaultGateway asks for, and without repetitions.
 std::vector<PodRoute> complete_routes(std::vector<PodRoute> routes, std::span<const PodAddress> addresses,
                                       bool default_route);
+
+// Whether a route in the pod is one that a result promised, in whichever table.
+bool fulfils(const netlink::Route& route, const PodRoute& promised);
 
 // Returns once the kernel has noticed the link's carrier; until then it drops what is sent there.
 Result<bool> await_carrier(netlink::Socket& socket, const LinkName& link, std::chrono::milliseconds limit);
