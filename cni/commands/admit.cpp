@@ -74,10 +74,11 @@ Status write_leases(const Attachment& pod) {
 Result<Link> Admission::admit(Attachment& pod) {
   Applier applier = TRY(Applier::begin(*node_, Mode::apply));
   const auto bridge = TRY(find_bridge(node_->socket(), pod.bridge));
-  if (pod.mtu == 0)
-    pod.mtu = config_->network.mtu ? *config_->network.mtu : TRY(automatic_mtu(node_->socket(), bridge));
-
   Network network = network_with(pod, *config_, applier.records(), bridge);
+  if (pod.mtu == 0)
+    pod.mtu =
+        config_->network.mtu ? *config_->network.mtu : TRY(automatic_mtu(node_->socket(), network, bridge));
+
   const bool needs_pinning = TRY(adopt_bridge_mac(network, bridge, applier.records().networks));
   TRY(remember_change(applier.records(), network, bridge.has_value()));
   TRY(applier.configure(network, config_->gates));

@@ -2,7 +2,6 @@
 
 #include "kubenet/base/collections.hpp"
 #include "kubenet/firewall/ruleset.hpp"
-#include "kubenet/netlink/route.hpp"
 #include "kubenet/netlink/sysctl.hpp"
 
 #include <unistd.h>
@@ -35,12 +34,8 @@ Status learn_links(netlink::Socket& socket, Facts& facts) {
   for (const NetworkReport& report : facts.node.networks) {
     const auto bridge = TRY(netlink::find_link(socket, report.network.settings.bridge));
     if (bridge) facts.bridge_mtus[bridge->name] = bridge->mtu;
-  }
-  for (const Family family : both_families) {
-    const std::vector<netlink::Route> routes = TRY(netlink::default_routes(socket, family));
-    if (routes.empty() || !routes.front().link) continue;
-    const auto link = TRY(netlink::find_link(socket, *routes.front().link));
-    if (link) facts.uplinks.push_back({link->name, routes.front().mtu.value_or(link->mtu)});
+    if (const auto uplink = TRY(find_uplink(socket, report.network)))
+      facts.uplinks.emplace(report.network.name(), *uplink);
   }
   if (const auto value = TRY(netlink::read_sysctl("net/bridge/bridge-nf-call-iptables"))) {
     facts.bridge_netfilter = *value != "0";

@@ -103,9 +103,9 @@ void check_forwarding(const Facts& facts, Findings& findings) {
 }
 
 void check_mtus(const Facts& facts, Findings& findings) {
-  if (facts.uplinks.empty()) return;
-  const Uplink& uplink = *std::ranges::min_element(facts.uplinks, {}, &Uplink::mtu);
   for (const NetworkSettings& network : intended_networks(facts)) {
+    if (!facts.uplinks.contains(network.name)) continue;
+    const Uplink& uplink = facts.uplinks.at(network.name);
     const auto bridge = facts.bridge_mtus.find(network.bridge);
     const std::uint32_t mtu = network.mtu.value_or(bridge == facts.bridge_mtus.end() ? 0 : bridge->second);
     if (mtu <= uplink.mtu || !network.is_gateway) continue;

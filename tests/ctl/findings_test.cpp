@@ -52,7 +52,7 @@ TEST_F(Diagnosis, WarnsWhenATenthOfARangeIsLeft) {
 
 TEST_F(Diagnosis, JudgesAnAutomaticMtuByTheBridge) {
   settings().mtu.reset();
-  facts.uplinks = {{LinkName::trusted("eth0"), 1400}};
+  facts.uplinks[settings().name] = {LinkName::trusted("eth0"), 1400};
   EXPECT_EQ(verdict(), "");
   facts.bridge_mtus[settings().bridge] = 1500;
   EXPECT_EQ(verdict(), "fault mtu");

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kubenet/ctl/input/conf_folder.hpp"
+#include "kubenet/node/apply/mtu.hpp"
 #include "kubenet/node/ops/collect.hpp"
 #include "kubenet/node/ops/report.hpp"
 
@@ -29,11 +30,6 @@ struct ForeignRules {
   void note(const firewall::ChainId& chain, const firewall::Rule& rule);
 };
 
-struct Uplink {
-  LinkName name;
-  std::uint32_t mtu;
-};
-
 // All that doctor judges, so that the judging needs no kernel.
 struct Facts {
   ConfFolder folder;
@@ -44,7 +40,7 @@ struct Facts {
 
   std::map<firewall::BackendKind, ForeignRules> foreign;
   std::map<LinkName, std::uint32_t> bridge_mtus;
-  std::vector<Uplink> uplinks;           // of the best default route of each family
+  std::map<NetworkName, Uplink> uplinks;
   std::optional<bool> bridge_netfilter;  // bridge-nf-call-iptables; absent without the module
   std::set<Path> missing_plugins;
 
