@@ -22,7 +22,8 @@ std::string protocol_word(Protocol protocol) {
 }
 
 std::string state_words(State states) {
-  constexpr auto names = spellings<State>({{State::related, "RELATED"},
+  constexpr auto names = spellings<State>({{State::invalid, "INVALID"},
+                                           {State::related, "RELATED"},
                                            {State::established, "ESTABLISHED"},
                                            {State::untracked, "UNTRACKED"},
                                            {State::dnat, "DNAT"}});

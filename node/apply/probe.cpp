@@ -63,7 +63,8 @@ Result<bool> weighs_the_same(Firewall& firewall, const ChainWeight& expected) {
 Result<std::uint64_t> digest_of_tables(Firewall& firewall, std::span<const ChainWeight> weights) {
   std::map<ChainId, bool> is_of_gates;
   for (const auto& [chain, weight] : weights) {
-    if (weight > 0 && chain.name != chains::loopback_shield)
+    // The digest of the mangle table is the gates' alone.
+    if (weight > 0 && (chain.table != Table::mangle || chains::serves_gates(chain)))
       is_of_gates[chain.sibling(chains::landmark_of(chain.table))] = chains::serves_gates(chain);
   }
   std::uint64_t hash = 0;

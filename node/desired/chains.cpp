@@ -28,6 +28,7 @@ std::vector<Hook> built_in_hooks(Family family) {
       {at(Table::mangle, "PREROUTING"), {}, loopback_shield, Placement::stay_first},
       {at(Table::mangle, "PREROUTING"), {is_new}, gates, Placement::stay_first},
       {at(Table::mangle, "OUTPUT"), {is_new}, gates, Placement::stay_first},
+      {at(Table::mangle, "FORWARD"), {ConnectionState{State::invalid}}, invalid, Placement::first},
       {at(Table::nat, "PREROUTING"), to_node, host_ports, Placement::last},
       {at(Table::nat, "OUTPUT"), node_to_itself, host_ports, Placement::last},
       {at(Table::nat, "POSTROUTING"), {}, masquerade_marked, Placement::first},
@@ -50,6 +51,10 @@ std::string_view host_ports_like(Port port) {
 
 std::string masquerade_of(const NetworkName& network) {
   return "KUBENET-MASQ-" + digest({network.str()}, 12);
+}
+
+std::string invalid_of(const NetworkName& network) {
+  return "KUBENET-INV-" + digest({network.str()}, 12);
 }
 
 std::string inbound_of(const NetworkName& network) {
@@ -90,7 +95,8 @@ ChainId bridge_id(std::string_view name) {
 std::vector<ChainId> shared_by_pods() {
   std::vector<ChainId> all{bridge_id(spoof_check), bridge_id(duplicates)};
   for (const Family family : both_families) {
-    append(all, {id(family, Table::nat, masquerade), id(family, Table::filter, forward)});
+    append(all, {id(family, Table::mangle, invalid), id(family, Table::nat, masquerade),
+                 id(family, Table::filter, forward)});
     for (const std::string_view group : port_groups) all.push_back(id(family, Table::nat, group));
   }
   return all;

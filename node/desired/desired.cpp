@@ -24,11 +24,44 @@ std::vector<Family> families_of(const Network& network, const Facts& facts) {
   return families;
 }
 
+bool masquerades(const Network& network) {
+  return network.settings.masquerade && network.settings.addressing != Addressing::none;
+}
+
 // A network that masquerades is ready for host ports from the start, so that the first one changes nothing
 // else.
 bool serves_host_ports(const Network& network) {
-  return (network.settings.masquerade && network.settings.addressing != Addressing::none) ||
-         !network.loopback_links.empty();
+  return masquerades(network) || !network.loopback_links.empty();
+}
+
+std::vector<PodSpan> spans_of(const Network& network, Family family) {
+  std::vector<PodSpan> spans;
+  for (const Range& range : network.ranges()) {
+    if (range.subnet.family() != family) continue;
+    for (const IpSpan& span : range.usable()) {
+      spans.push_back({owners::network(network.name()), span, range.subnet, range.gateway,
+                       links_of(network.settings.bridge, network.settings.vlan)});
+    }
+  }
+  return spans;
+}
+
+// The pod's addresses that the spans of its network do not cover.
+std::vector<PodSpan> spans_of(const Attachment& pod, const Network& network) {
+  const bool is_on_its_links =
+      pod.bridge == network.settings.bridge && pod.port.vlans.native == network.settings.vlan;
+  std::vector<PodSpan> spans;
+  for (const auto& [cidr, gateway] : pod.addresses) {
+    if (network.settings.addressing == Addressing::none ||
+        (is_on_its_links && network.can_lease(cidr.address())))
+      continue;
+    spans.push_back({owners::pod(pod.key.id()),
+                     {cidr.address(), cidr.address()},
+                     cidr.network(),
+                     gateway,
+                     links_of(pod.bridge, pod.port.vlans.native)});
+  }
+  return spans;
 }
 
 void add_span_rules(Ruleset& rules, const Network& network, const PodSpan& pods) {
@@ -39,8 +72,7 @@ void add_span_rules(Ruleset& rules, const Network& network, const PodSpan& pods)
 }
 
 void add_exemptions(Ruleset& rules, const Network& network, Family family, std::span<const Cidr> outside) {
-  if (network.settings.masquerade && network.settings.addressing != Addressing::none)
-    features::masquerade_network(rules, network, family, outside);
+  if (masquerades(network)) features::masquerade_network(rules, network, family, outside);
   if (network.settings.forward_accept) features::admit_inbound(rules, network, family, outside);
 }
 
@@ -50,18 +82,25 @@ void add_traffic_rules(Ruleset& rules, const Network& network, Family family, st
   add_exemptions(rules, network, family, outside);
   if (settings.forward_accept) features::admit_neighbours(rules, network, family);
   if (settings.ingress_policy != IngressPolicy::open) features::isolate_network(rules, network, family);
-  for (const Range& range : network.ranges()) {
-    if (range.subnet.family() != family) continue;
-    for (const IpSpan& span : range.usable()) {
-      add_span_rules(rules, network,
-                     {owners::network(network.name()), span, range.subnet, range.gateway,
-                      links_of(settings.bridge, settings.vlan)});
-    }
-  }
+  for (const PodSpan& pods : spans_of(network, family)) add_span_rules(rules, network, pods);
+}
+
+void add_invalid_rules(Ruleset& rules, const Network& network, Family family, std::span<const Cidr> outside) {
+  if (!masquerades(network)) return;
+  features::drop_invalid(rules, network, family, outside);
+  for (const PodSpan& pods : spans_of(network, family)) features::screen_pods(rules, network, pods);
+  if (network.settings.addressing == Addressing::delegated) features::screen_link(rules, network, family);
+}
+
+// For a pod that a change of the config has left outside the ranges. CHECK does not ask for these rules.
+void add_invalid_rules(Ruleset& rules, const Attachment& pod, const Network& network) {
+  if (!masquerades(network) || network.settings.addressing == Addressing::delegated) return;
+  for (const PodSpan& own : spans_of(pod, network)) features::screen_pods(rules, network, own);
 }
 
 void add_network_rules(Ruleset& rules, const Network& network, Family family, std::span<const Cidr> outside) {
   add_traffic_rules(rules, network, family, outside);
+  add_invalid_rules(rules, network, family, outside);
   if (!network.settings.admin_chain.empty()) features::consult_admin_chain(rules, network, family);
   if (family == Family::ipv4 && serves_host_ports(network)) {
     std::vector<LinkName> links = network.loopback_links;
@@ -72,19 +111,7 @@ void add_network_rules(Ruleset& rules, const Network& network, Family family, st
 }
 
 void add_pod_rules(Ruleset& rules, const Attachment& pod, const Network& network) {
-  const bool is_on_its_links =
-      pod.bridge == network.settings.bridge && pod.port.vlans.native == network.settings.vlan;
-  for (const auto& [cidr, gateway] : pod.addresses) {
-    if (network.settings.addressing == Addressing::none ||
-        (is_on_its_links && network.can_lease(cidr.address())))
-      continue;
-    add_span_rules(rules, network,
-                   {owners::pod(pod.key.id()),
-                    {cidr.address(), cidr.address()},
-                    cidr.network(),
-                    gateway,
-                    links_of(pod.bridge, pod.port.vlans.native)});
-  }
+  for (const PodSpan& own : spans_of(pod, network)) add_span_rules(rules, network, own);
   for (const Family family : both_families) features::host_ports(rules, pod, family);
   if (pod.port.spoof_check) features::check_spoofing(rules, pod);
 }
@@ -132,6 +159,7 @@ Goal rules_of_networks(const Records& records, const Facts& facts, std::span<con
     if (network == nullptr) continue;
     known.insert(owners::pod(pod.key.id()));
     add_pod_rules(rules, pod, *network);
+    add_invalid_rules(rules, pod, *network);
   }
   add_mark_rules(rules, networks, records.mark_bits(), facts);
   if (networks.size() == records.networks.size()) known.insert(owners::node());
@@ -205,6 +233,7 @@ Goal without_pod(const AttachmentId& id, const Attachment* pod, const Network* n
   }
   Ruleset rules;
   add_pod_rules(rules, *pod, *network);
+  add_invalid_rules(rules, *pod, *network);
   for (const auto& [chain, content] : rules.chains) goal.also.push_back(chain);
   return goal;
 }
@@ -212,8 +241,11 @@ Goal without_pod(const AttachmentId& id, const Attachment* pod, const Network* n
 Goal exemptions_of_peers(const Records& records, const Facts& facts) {
   Goal goal;
   for (const Network& network : records.networks) {
-    for (const Family family : families_of(network, facts))
-      add_exemptions(goal.rules, network, family, unmasqueraded(network, records));
+    const std::vector<Cidr> outside = unmasqueraded(network, records);
+    for (const Family family : families_of(network, facts)) {
+      add_exemptions(goal.rules, network, family, outside);
+      if (masquerades(network)) features::drop_invalid(goal.rules, network, family, outside);
+    }
   }
   return goal;
 }

@@ -47,6 +47,7 @@ class Socket {
  public:
   // Bound to the address and port; port 0 lets the kernel choose.
   Socket(const Host& host, Protocol protocol, const std::string& address, std::uint16_t port = 0);
+  explicit Socket(FileDescriptor file) : file_(std::move(file)) {}
 
   [[nodiscard]] int fd() const { return file_.get(); }
   void set_option(int level, int name, int value) const;
@@ -71,8 +72,6 @@ class Socket {
   [[nodiscard]] int drain() const;
 
  private:
-  explicit Socket(FileDescriptor file) : file_(std::move(file)) {}
-
   FileDescriptor file_;
 };
 

@@ -60,7 +60,13 @@ struct PortSpan {
 };
 
 // Connection states, with the values of xt_conntrack.
-enum class State : std::uint16_t { established = 0x2, related = 0x4, dnat = 0x80, untracked = 0x100 };
+enum class State : std::uint16_t {
+  invalid = 0x1,
+  established = 0x2,
+  related = 0x4,
+  dnat = 0x80,
+  untracked = 0x100
+};
 constexpr State operator|(State a, State b) {
   return static_cast<State>(static_cast<unsigned>(a) | static_cast<unsigned>(b));
 }

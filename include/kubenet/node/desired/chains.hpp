@@ -13,6 +13,7 @@ inline constexpr std::string_view host_ports = "KUBENET-HOSTPORTS";
 inline constexpr std::string_view mark_masquerade = "KUBENET-MARK-MASQ";
 inline constexpr std::string_view masquerade_marked = "KUBENET-POSTROUTING";
 inline constexpr std::string_view masquerade = "KUBENET-MASQ";
+inline constexpr std::string_view invalid = "KUBENET-INVALID";
 inline constexpr std::string_view drop_marked = "KUBENET-FIREWALL";
 inline constexpr std::string_view isolation = "KUBENET-ISOLATION";
 inline constexpr std::string_view isolated = "KUBENET-ISOLATED";
@@ -27,6 +28,7 @@ inline constexpr std::string_view kube_mark_masq = "KUBE-MARK-MASQ";
 std::string_view host_ports_like(Port port);
 
 std::string masquerade_of(const NetworkName& network);
+std::string invalid_of(const NetworkName& network);
 std::string inbound_of(const NetworkName& network);
 std::string ports_of(const AttachmentId& pod);
 

@@ -27,6 +27,11 @@ struct PodSpan {
 void masquerade_network(Ruleset& rules, const Network& network, Family family, std::span<const Cidr> outside);
 void masquerade_pods(Ruleset& rules, const Network& network, const PodSpan& pods);
 
+// What conntrack calls invalid is never translated, so it is dropped where it would be masqueraded.
+void drop_invalid(Ruleset& rules, const Network& network, Family family, std::span<const Cidr> outside);
+void screen_pods(Ruleset& rules, const Network& network, const PodSpan& pods);
+void screen_link(Ruleset& rules, const Network& network, Family family);
+
 void admit_neighbours(Ruleset& rules, const Network& network, Family family);
 void admit_inbound(Ruleset& rules, const Network& network, Family family, std::span<const Cidr> outside);
 void admit_pods(Ruleset& rules, const Network& network, const PodSpan& pods);
