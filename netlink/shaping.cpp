@@ -62,6 +62,10 @@ Status limit_rate(Socket& socket, const Link& link, const TokenBucket& bucket) {
   options.rate.linklayer = TC_LINKLAYER_ETHERNET;
   options.rate.rate = static_cast<std::uint32_t>(std::min(bucket.bytes_per_second, narrow_rate_limit));
   options.limit = bucket.queue_bytes;
+  // The kernel splits what does not fit a second bucket, the peak rate's. That rate is set out of the way.
+  const bool splits =
+      bucket.largest_packet < bucket.burst_bytes && bucket.bytes_per_second < narrow_rate_limit;
+  if (splits) options.peakrate = {.linklayer = TC_LINKLAYER_ETHERNET, .rate = narrow_rate_limit};
 
   Message message{RTM_NEWQDISC, NLM_F_CREATE | NLM_F_REPLACE, traffic_header(link, TC_H_ROOT, root_handle)};
   message.put_text(TCA_KIND, "tbf");
@@ -69,6 +73,7 @@ Status limit_rate(Socket& socket, const Link& link, const TokenBucket& bucket) {
     message.put(TCA_TBF_PARMS, options);
     message.put(TCA_TBF_RATE64, bucket.bytes_per_second);
     message.put(TCA_TBF_BURST, bucket.burst_bytes);
+    if (splits) message.put(TCA_TBF_PBURST, bucket.largest_packet);
   });
   return install(socket, message, link, "module sch_tbf");
 }

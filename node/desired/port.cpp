@@ -15,8 +15,9 @@ netlink::TokenBucket bucket_for(const RateLimit& limit, std::uint32_t mtu) {
   const std::uint64_t frame = mtu + 64;  // a bucket that cannot hold one lets nothing through
   const std::uint64_t burst =
       std::max(limit.burst_bits ? *limit.burst_bits / 8 : rate / 50, 2 * frame);  // else 20 ms
-  const std::uint64_t one_offloaded_send = 96 << 10;
-  return {rate, narrow(burst), narrow(std::max(burst + rate / 40, one_offloaded_send))};  // queues for 25 ms
+  const std::uint64_t queue = std::max(rate / 40, 5 * frame);  // 25 ms; with fewer frames TCP falls short
+  // An offloaded send that does not fit the queue would be lost whole, each time that TCP tried it.
+  return {rate, narrow(burst), narrow(queue), narrow(std::max(queue / 4, 2 * frame))};
 }
 
 }  // namespace

@@ -8,6 +8,7 @@ struct TokenBucket {
   std::uint64_t bytes_per_second;
   std::uint32_t burst_bytes;
   std::uint32_t queue_bytes;
+  std::uint32_t largest_packet;  // an offloaded send above this size, or the burst's, is split into frames
 };
 
 // Limits what the link sends, in place of any earlier limit.
