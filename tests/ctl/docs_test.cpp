@@ -143,8 +143,8 @@ TEST_F(ManualCommands, ExampleConfigsConnectAPod) {
     SCOPED_TRACE(file.path);
     const Pod pod = node.add(request_from(file.path));
     EXPECT_TRUE(node.check(pod).accepted());
-    EXPECT_EQ(pod.result.contains("ips") && arrives({pod, Outside::customer.v4, outside}),
-              file.configs.at(0).network.masquerade);
+    const Flow flow{pod, Outside::customer.v4, outside};
+    EXPECT_TRUE(file.configs.at(0).network.masquerade ? arrives(flow) : blocked(flow));
     EXPECT_THAT(node.ctl({"uninstall", "--force"}), exits(0));
   }
 }

@@ -98,9 +98,9 @@ TEST_P(Doctor, CallsAClosedForwardChainAFaultWhenItCutsPodsOff) {
     for (const bool accept : {false, true}) {
       install_with({{"forwardAccept", accept}});
       sync();
-      const bool passes = arrives({pod, Outside::customer.v4, outside});
-      EXPECT_EQ(passes, accept) << closing;
-      EXPECT_THAT(findings(), ElementsAre(passes ? "note forward-policy" : "fault forward-policy"))
+      const Flow flow{pod, Outside::customer.v4, outside};
+      EXPECT_TRUE(accept ? arrives(flow) : blocked(flow)) << closing;
+      EXPECT_THAT(findings(), ElementsAre(accept ? "note forward-policy" : "fault forward-policy"))
           << closing;
     }
   }

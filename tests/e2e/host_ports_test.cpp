@@ -61,9 +61,10 @@ TEST_P(HostPorts, ListenWhereHostIpSays) {
       {"127.0.0.1", "--y-"}, {"2001:DB8:1:0::1", "---y"}};
   for (const auto& [host_ip, expected] : forms) {
     const Pod pod = add({mapping(8080, "tcp", host_ip)});
-    std::string served;
-    for (const std::string& address : addresses) served += arrives({node, address, pod, 8080}) ? 'y' : '-';
-    EXPECT_EQ(served, expected) << host_ip;
+    for (std::size_t n = 0; n < addresses.size(); ++n) {
+      const Flow flow{node, addresses[n], pod, 8080};
+      EXPECT_TRUE(expected[n] == 'y' ? arrives(flow) : blocked(flow)) << host_ip << " at " << flow.address;
+    }
     node.del(pod);
   }
 }
