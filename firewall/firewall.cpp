@@ -1,6 +1,7 @@
 #include "kubenet/firewall/firewall.hpp"
 
 #include "kubenet/base/collections.hpp"
+#include "kubenet/firewall/modules.hpp"
 
 namespace kubenet::firewall {
 namespace {
@@ -17,6 +18,14 @@ auto until_undisturbed(const Attempt& attempt) {
     result = attempt();
   }
   return result;
+}
+
+// Trying again brings no module, so the runtime must not be told to.
+Failure blame_modules(const Error& error, BackendKind kind, const Goal& goal) {
+  if (!may_lack_module(Failure{error})) return Failure{error};
+  const auto missing = missing_modules(kind, goal.rules, goal.hooks);
+  if (!missing) return fail(Errc::io, "{}; {}", error.message, module_remedy);
+  return Failure{missing->empty() ? error : require_modules(*missing).error()};
 }
 
 Result<Transaction> edits_in(ChainCache& tables, const Firewall::Editor& edit) {
@@ -84,7 +93,7 @@ Result<Transaction> Firewall::plan(const Goal& goal) {
 }
 
 Result<Transaction> Firewall::converge(const Goal& goal) {
-  return until_undisturbed([&]() -> Result<Transaction> {
+  auto edits = until_undisturbed([&]() -> Result<Transaction> {
     Transaction made = TRY(plan(goal));
     if (kind_ == BackendKind::nft) {
       TRY(nft_.commit(made));
@@ -98,6 +107,8 @@ Result<Transaction> Firewall::converge(const Goal& goal) {
     TRY(nft_.commit(bridge));
     return made;
   });
+  if (!edits) return blame_modules(edits.error(), kind_, goal);
+  return edits;
 }
 
 Result<Transaction> Firewall::plan_eviction(const Goal& goal) {

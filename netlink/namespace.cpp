@@ -68,4 +68,12 @@ Status Namespace::run(const std::function<Status()>& work) const {
   return inside(there_, here_, work);
 }
 
+Status in_scratch_namespace(const std::function<Status()>& work) {
+  const FileDescriptor here = TRY(open_file("/proc/thread-self/ns/net", O_RDONLY));
+  if (unshare(CLONE_NEWNET) != 0)
+    return fail_errno("make a network namespace to try the kernel's modules in");
+  const Visit visit{here};
+  return work();
+}
+
 }  // namespace kubenet::netlink

@@ -14,5 +14,5 @@ add_library(kubenet_node STATIC
   apply/reference.cpp apply/rules.cpp apply/survey.cpp apply/sysctls.cpp
 
   ops/collect.cpp ops/delegate.cpp ops/port_owners.cpp ops/purge.cpp ops/remains.cpp ops/report.cpp
-  ops/sweep.cpp ops/sync.cpp ops/teardown.cpp)
+  ops/modules.cpp ops/sweep.cpp ops/sync.cpp ops/teardown.cpp)
 target_link_libraries(kubenet_node PUBLIC kubenet_records kubenet_firewall kubenet_netlink)

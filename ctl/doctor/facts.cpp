@@ -3,6 +3,7 @@
 #include "kubenet/base/collections.hpp"
 #include "kubenet/firewall/ruleset.hpp"
 #include "kubenet/netlink/sysctl.hpp"
+#include "kubenet/node/ops/modules.hpp"
 
 #include <unistd.h>
 
@@ -39,6 +40,19 @@ Status learn_links(netlink::Socket& socket, Facts& facts) {
   }
   if (const auto value = TRY(netlink::read_sysctl("net/bridge/bridge-nf-call-iptables"))) {
     facts.bridge_netfilter = *value != "0";
+  }
+  return {};
+}
+
+Status learn_modules(Node& node, Facts& facts) {
+  for (const NetworkConfig& config : facts.folder.configs()) {
+    auto missing = missing_for_network(node, config);
+    if (failed_with(missing, EPERM)) {
+      facts.missing_modules.untried = missing.error().message;
+      return {};
+    }
+    facts.missing_modules.for_networks.merge(TRY(std::move(missing)));
+    facts.missing_modules.for_capabilities.merge(TRY(missing_for_capabilities(node, config)));
   }
   return {};
 }
@@ -108,6 +122,7 @@ Result<Facts> gather_facts(Node& node, const Path& conf_folder, const Path& bin_
   };
   attempt(learn_drift(node, facts));
   attempt(learn_leftovers(node, facts));
+  attempt(learn_modules(node, facts));
   attempt(learn_links(node.socket(), facts));
   attempt(learn_foreign_rules(*firewall::nft_backend(), facts.foreign[firewall::BackendKind::nft]));
   attempt(learn_foreign_rules(*firewall::legacy_backend(), facts.foreign[firewall::BackendKind::legacy]));

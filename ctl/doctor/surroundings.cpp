@@ -2,6 +2,7 @@
 #include "kubenet/ctl/cli/terminal.hpp"
 #include "kubenet/ctl/doctor/findings.hpp"
 #include "kubenet/ctl/setup/names.hpp"
+#include "kubenet/firewall/modules.hpp"
 
 namespace kubenet::ctl {
 namespace {
@@ -50,6 +51,24 @@ void check_backends(const Facts& facts, Findings& findings) {
              "if 'iptables-{0}-save' shows only leftovers, remove them; else move all programs to one back "
              "end, kubenet with --iptables-backend {0}",
              backend_names.name(backend))});
+  }
+}
+
+void check_kernel_modules(const Facts& facts, Findings& findings) {
+  const auto& [for_networks, for_capabilities, untried] = facts.missing_modules;
+  const auto report = [&](Severity severity, std::string_view pods, const firewall::Modules& missing) {
+    if (missing.empty()) return;
+    findings.push_back(
+        {severity, "kernel-modules",
+         fmt::format("{} cannot start, as the kernel cannot load {}", pods, fmt::join(missing, ", ")),
+         std::string{firewall::module_remedy}});
+  };
+  report(Severity::fault, "pods", for_networks);
+  if (!std::ranges::includes(for_networks, for_capabilities))
+    report(Severity::warning, "pods with host ports or bandwidth limits", for_capabilities);
+  if (untried) {
+    findings.push_back({Severity::note, "kernel-modules", "the kernel's modules were not tried: " + *untried,
+                        "run doctor as root on the node itself"});
   }
 }
 
@@ -148,8 +167,8 @@ void check_mark_bits(const Facts& facts, Findings& findings) {
 
 Findings check_surroundings(const Facts& facts) {
   Findings findings;
-  for (const auto check : {check_config_order, check_backends, check_bridge_netfilter, check_forwarding,
-                           check_mtus, check_mark_bits}) {
+  for (const auto check : {check_config_order, check_backends, check_kernel_modules, check_bridge_netfilter,
+                           check_forwarding, check_mtus, check_mark_bits}) {
     check(facts, findings);
   }
   return findings;

@@ -1,3 +1,5 @@
+#include "legacy/backend.hpp"
+
 #include "kubenet/base/collections.hpp"
 #include "kubenet/base/hash.hpp"
 #include "kubenet/base/lock.hpp"
@@ -150,6 +152,8 @@ class TableCopy {
 
 class LegacyBackend final : public Backend {
  public:
+  explicit LegacyBackend(std::optional<Lock> lock = {}) : lock_(std::move(lock)) {}
+
   Status lock() override {
     if (lock_) return {};
     lock_ = TRY(Lock::on_file("/run/xtables.lock"));
@@ -271,4 +275,8 @@ class LegacyBackend final : public Backend {
 
 std::unique_ptr<kubenet::firewall::Backend> kubenet::firewall::legacy_backend() {
   return std::make_unique<legacy::LegacyBackend>();
+}
+
+std::unique_ptr<kubenet::firewall::Backend> kubenet::firewall::unshared_legacy_backend() {
+  return std::make_unique<legacy::LegacyBackend>(Lock{});
 }

@@ -11,6 +11,8 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
+#include <bit>
+
 namespace kubenet::lab {
 namespace {
 
@@ -41,6 +43,30 @@ bool is_netlink_query(pid_t process, std::uint64_t message) {
       peek<iovec>(process, reinterpret_cast<std::uint64_t>(peek<msghdr>(process, message).msg_iov));
   const unsigned type = peek<nlmsghdr>(process, reinterpret_cast<std::uint64_t>(part.iov_base)).nlmsg_type;
   return type <= RTM_MAX ? type % 4 == RTM_GETLINK % 4 : NFNL_SUBSYS_ID(type) == NFNL_SUBSYS_NFTABLES;
+}
+
+// What the system call that is about to start hands to the kernel, if it may hold rules.
+iovec payload_of_call(pid_t process) {
+  __ptrace_syscall_info call{};
+  checked(ptrace(PTRACE_GET_SYSCALL_INFO, process, sizeof call, &call), "ptrace");
+  const auto& arguments = call.entry.args;
+  if (call.entry.nr == SYS_setsockopt) return {std::bit_cast<void*>(arguments[3]), arguments[4]};
+  if (call.entry.nr != SYS_sendmsg) return {};
+  return peek<iovec>(process, reinterpret_cast<std::uint64_t>(peek<msghdr>(process, arguments[1]).msg_iov));
+}
+
+void garble(pid_t process, const iovec& payload, const Arguments& names) {
+  const FileDescriptor memory = must(open_file(fmt::format("/proc/{}/mem", process), O_RDWR));
+  const auto start = reinterpret_cast<off_t>(payload.iov_base);
+  std::string bytes(payload.iov_len, '\0');
+  checked(pread(memory.get(), bytes.data(), bytes.size(), start), "read the program's memory");
+  for (const std::string& name : names) {
+    for (auto at = bytes.find(name + '\0'); at != std::string::npos; at = bytes.find(name + '\0', at + 1)) {
+      const bool is_whole_name = at > 0 && bytes[at - 1] == '\0';
+      if (is_whole_name)
+        checked(pwrite(memory.get(), "z", 1, start + static_cast<off_t>(at)), "change the program's memory");
+    }
+  }
 }
 
 Command traced(Command command) {
@@ -74,6 +100,11 @@ bool Stepper::run_to(int step) {
 
 Outcome Stepper::finish() {
   if (process_.running()) checked(ptrace(PTRACE_DETACH, process_.pid(), nullptr, nullptr), "ptrace");
+  return process_.wait();
+}
+
+Outcome Stepper::finish_without(const Arguments& extensions) {
+  while (run_to(steps_ + 1)) garble(process_.pid(), payload_of_call(process_.pid()), extensions);
   return process_.wait();
 }
 

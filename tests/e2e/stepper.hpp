@@ -17,6 +17,9 @@ class Stepper {
   Outcome kill() { return process_.stop(SIGKILL); }
   Outcome finish();
 
+  // Runs it on a kernel that seems to lack these iptables extensions: their names are garbled on the way in.
+  Outcome finish_without(const Arguments& extensions);
+
  private:
   // The signal that stopped it, or nothing if it has ended.
   [[nodiscard]] std::optional<int> await_stop() const;

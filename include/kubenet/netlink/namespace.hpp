@@ -27,4 +27,7 @@ class Namespace {
   Socket socket_;
 };
 
+// Runs `work` with this thread in a new, empty namespace, which ends with all that was made in it.
+Status in_scratch_namespace(const std::function<Status()>& work);
+
 }  // namespace kubenet::netlink

@@ -44,6 +44,12 @@ struct Facts {
   std::optional<bool> bridge_netfilter;  // bridge-nf-call-iptables; absent without the module
   std::set<Path> missing_plugins;
 
+  struct {
+    std::set<std::string> for_networks;
+    std::set<std::string> for_capabilities;
+    std::optional<std::string> untried;  // why, where kubenetctl may not make a namespace to try them in
+  } missing_modules;
+
   std::vector<std::string> unknown;  // the errors that kept some of the above from being learnt
 };
 
