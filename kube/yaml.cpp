@@ -6,8 +6,10 @@
 #include <yaml-cpp/yaml.h>
 #include <nlohmann/json.hpp>
 
+#include <cctype>
+#include <istream>
 #include <map>
-#include <sstream>
+#include <set>
 
 namespace kubenet::kube {
 namespace {
@@ -27,6 +29,7 @@ class JsonBuilder final : public YAML::EventHandler {
   explicit JsonBuilder(std::size_t budget) : budget_(budget) {}
 
   std::vector<Json> take_documents() { return std::move(documents_); }
+  [[nodiscard]] std::size_t progress() const { return values_; }
 
   void OnDocumentStart(const YAML::Mark& mark) override {
     // At a stray comma the library reports empty documents without end.
@@ -123,6 +126,7 @@ class JsonBuilder final : public YAML::EventHandler {
 
   void add(Value value, const YAML::Mark& mark, YAML::anchor_t anchor) {
     check_depth(value.depth, mark);
+    ++values_;
     if (anchor != YAML::NullAnchor) {
       spend(value.cost, mark);
       anchors_[anchor] = value;
@@ -146,26 +150,73 @@ class JsonBuilder final : public YAML::EventHandler {
   }
 
   std::size_t budget_;
+  std::size_t values_ = 0;
   int document_start_ = -1;
   std::vector<Collection> open_;
   std::map<YAML::anchor_t, Value> anchors_;
   std::vector<Json> documents_;
 };
 
+// The library reads up to a closing bracket before it reports the opening one, and keeps some 200 bytes for
+// each punctuation mark on the way. This ends its input once it is `reach` marks ahead of the builder.
+class Leash final : public std::streambuf {
+ public:
+  Leash(std::span<char> text, const JsonBuilder& builder, std::size_t reach)
+      : rest_(text), builder_(builder), reach_(reach) {}
+
+  [[nodiscard]] bool has_cut() const { return marks_ > reach_; }
+
+ private:
+  int_type underflow() override {
+    constexpr std::size_t piece_size = 4096;
+    std::span<char> piece = rest_.first(std::min(piece_size, rest_.size()));
+    if (piece.empty()) return traits_type::eof();
+    rest_ = rest_.subspan(piece.size());
+    if (!has_cut()) {
+      if (std::exchange(progress_, builder_.progress()) != builder_.progress()) marks_ = 0;
+      marks_ += std::ranges::count_if(piece, [](unsigned char c) { return std::ispunct(c) != 0; });
+      if (has_cut()) piece = cut(piece);
+    }
+    setg(piece.data(), piece.data(), piece.data() + piece.size());
+    return traits_type::to_int_type(piece.front());
+  }
+
+  // After a bracket or a comma if there is one, as half an anchor or tag would be a fault that hides others.
+  std::span<char> cut(std::span<char> piece) {
+    rest_ = ending_;
+    const std::size_t last = std::string_view{piece.data(), piece.size()}.find_last_of("[{,");
+    return last == std::string_view::npos ? piece : piece.first(last + 1);
+  }
+
+  std::span<char> rest_;
+  const JsonBuilder& builder_;
+  std::size_t reach_;
+  std::size_t marks_ = 0;
+  std::size_t progress_ = 0;
+  std::string ending_ = R"( #" #')";  // closes either kind of quote, and is otherwise a comment
+};
+
+// Tries with a longer leash each time, so that a fault such as deep nesting is found before the text behind
+// it costs memory. A fault that the cut has caused moves with the cut; one that stays is real.
 Result<std::vector<Json>> parse_yaml_stream(std::string_view text) {
   std::string lines{text};
   // YAML lets a carriage return alone end a line. The library does not, and one comment would hide the rest.
   if (text.find('\n') == std::string_view::npos) std::ranges::replace(lines, '\r', '\n');
-  std::istringstream stream{std::move(lines)};
-  JsonBuilder builder{mebibyte + 8 * text.size()};
-  try {
-    for (YAML::Parser parser{stream}; parser.HandleNextDocument(builder);) {
+  std::set<int> faults;
+  for (std::size_t reach = 16384;; reach *= 2) {
+    JsonBuilder builder{mebibyte + 8 * text.size()};
+    Leash leash{lines, builder, reach};
+    std::istream stream{&leash};
+    try {
+      for (YAML::Parser parser{stream}; parser.HandleNextDocument(builder);) {
+      }
+      if (!leash.has_cut()) return builder.take_documents();
+    } catch (const YAML::Exception& error) {
+      if (leash.has_cut() && faults.insert(error.mark.pos).second) continue;
+      return fail(Errc::decode, "invalid YAML at line {}, column {}: {}", error.mark.line + 1,
+                  error.mark.column + 1, printable(error.msg));
     }
-  } catch (const YAML::Exception& error) {
-    return fail(Errc::decode, "invalid YAML at line {}, column {}: {}", error.mark.line + 1,
-                error.mark.column + 1, printable(error.msg));
   }
-  return builder.take_documents();
 }
 
 }  // namespace

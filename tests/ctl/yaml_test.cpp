@@ -2,6 +2,8 @@
 
 #include "helpers.hpp"
 
+#include <sys/resource.h>
+
 namespace kubenet::lab {
 namespace {
 
@@ -43,6 +45,45 @@ TEST(Yaml, RefusesWhatWouldNeverEnd) {
   EXPECT_THAT(error_of(parse_yaml("a: " + std::string(5000, '[') + std::string(5000, ']'))),
               HasSubstr("deeper"));
   EXPECT_THAT(error_of(parse_yaml(",")), HasSubstr("invalid YAML"));
+}
+
+std::string repeated(std::string_view text, std::size_t bytes) {
+  std::string all;
+  while (all.size() < bytes) all += text;
+  return all;
+}
+
+long peak_kibibytes() {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  return usage.ru_maxrss;
+}
+
+TEST(Yaml, RefusesDeepNestingBeforeItCostsMemory) {
+  const long before = peak_kibibytes();
+  for (const std::string start : {"", "kind: List\nitems: ", "a: 1\n---\n- "}) {
+    for (const char* level : {"[", "{", "[\n", "{a: ", "[a, ", "[{a: ", "[\"]\", ", "[']]]]]]]]', ",
+                              "[ # ]\n", "&a [", "!t [", "!<t> [", "[\"\\u00e9\", ", "{? "}) {
+      EXPECT_THAT(error_of(parse_yaml(start + repeated(level, 4 * mebibyte))), HasSubstr("deeper"))
+          << start << level;
+    }
+  }
+  for (const char* level : {"- ", "? ", "- ? "}) {
+    EXPECT_THAT(error_of(parse_yaml(repeated(level, 4 * mebibyte))), HasSubstr("deeper")) << level;
+  }
+  EXPECT_THAT(error_of(parse_yaml("['a' 'b' " + repeated("[", 4 * mebibyte))), HasSubstr("invalid YAML"));
+  if (!sanitized) {  // AddressSanitizer holds freed memory back
+    EXPECT_LT(peak_kibibytes() - before, 100'000);
+  }
+}
+
+TEST(Yaml, ReadsLongTextThatOnlyLooksDeep) {
+  const std::string brackets(100'000, '[');
+  for (const char* form : {"a: '{}'", "{{a: \"{}\"}}", "a: |-\n  {}", "# {0}\na: >-\n  {0}"}) {
+    EXPECT_EQ(must(parse_yaml(fmt::format(fmt::runtime(form), brackets))), (Json{{"a", brackets}})) << form;
+  }
+  const std::string item = R"({b: ["c", '::/0']}, )";
+  EXPECT_EQ(must(parse_yaml("{a: [" + repeated(item, 5000 * item.size()) + "]}")).at("a").size(), 5000U);
 }
 
 TEST(Yaml, NamesTheLineOfAFault) {
