@@ -2,17 +2,24 @@
 
 #include "kubenet/base/collections.hpp"
 #include "kubenet/base/log.hpp"
+#include "kubenet/kube/addresses.hpp"
 #include "kubenet/kube/service.hpp"
 
 namespace kubenet::kube {
 namespace {
+
+template <typename T>
+std::optional<T> read_as_kubernetes(const Field& field) {
+  const std::string text = field.text().value_or("");
+  return text.empty() ? std::nullopt : field.accept(parse_as_kubernetes<T>(text));
+}
 
 std::vector<Cidr> pod_ranges_of(const Field& spec) {
   std::vector<Field> given = spec["podCIDRs"].items();
   if (given.empty()) given.push_back(spec["podCIDR"]);
   std::vector<Cidr> ranges;
   for (const Field& field : given) {
-    if (const auto range = field.as<Cidr>()) ranges.push_back(range->network());
+    if (const auto range = read_as_kubernetes<Cidr>(field)) ranges.push_back(range->network());
   }
   return ranges;
 }
@@ -22,21 +29,21 @@ std::vector<IpAddress> addresses_of(const Field& status) {
   for (const std::string_view type : {"InternalIP", "ExternalIP"}) {
     for (const Field& entry : status["addresses"].items()) {
       if (entry["type"].text() != type) continue;
-      if (const auto address = entry["address"].as<IpAddress>()) addresses.push_back(*address);
+      if (const auto address = read_as_kubernetes<IpAddress>(entry["address"])) addresses.push_back(*address);
     }
   }
   return addresses;
 }
 
 // One Service must not make the whole list too large, nor be left open for its size.
-void fit_to_limit(ServiceReading& reading) {
-  const Status fits = check_gate_limit(*reading.gate);
+void fit_to_limit(Gate& gate, std::vector<std::string>& problems) {
+  const Status fits = check_gate_limit(gate);
   if (fits) return;
-  reading.gate->ports.clear();
-  if (!check_gate_limit(*reading.gate)) reading.gate.reset();
-  reading.problems.push_back(
-      fmt::format("Service {}; {}", fits.error().message,
-                  reading.gate ? "every port of its addresses is gated" : "it is not gated"));
+  const std::size_t kept = std::min(gate.addresses.size(), most_destinations_of_gate);
+  problems.push_back(fmt::format("Service {}; every port of its {}addresses is gated", fits.error().message,
+                                 kept < gate.addresses.size() ? fmt::format("lowest {} ", kept) : ""));
+  gate.ports.clear();
+  gate.addresses.resize(kept);
 }
 
 // What a route for `range` would take traffic away from. `node_addresses` is sorted.
@@ -54,10 +61,30 @@ std::optional<std::string> diverted_by(const Cidr& range, std::span<const Cidr> 
 
 std::optional<ServiceSummary> summarise_service(const ApiObject& service) {
   ServiceReading reading = read_service(service.json);
-  if (reading.gate) fit_to_limit(reading);
+  if (reading.gate) fit_to_limit(*reading.gate, reading.problems);
   for (const std::string& problem : reading.problems) log::warn("{}", problem);
   if (!reading.gate && reading.problems.empty()) return std::nullopt;
   return ServiceSummary{std::move(reading.gate), !reading.problems.empty()};
+}
+
+std::set<std::string> too_large_for_list(const ServiceMirror::Content& services) {
+  std::size_t total = 0;
+  std::vector<std::pair<std::size_t, std::string_view>> savings;
+  for (const auto& [name, service] : services) {
+    if (!service.gate) continue;
+    const std::size_t destinations = count_destinations({&*service.gate, 1});
+    total += destinations;
+    if (const std::size_t saving = destinations - service.gate->addresses.size(); saving > 0)
+      savings.emplace_back(saving, name);
+  }
+  std::set<std::string> names;
+  if (total > most_destinations_of_list) std::ranges::sort(savings, std::greater{});
+  for (const auto& [saving, name] : savings) {
+    if (total <= most_destinations_of_list) break;
+    total -= saving;
+    names.emplace(name);
+  }
+  return names;
 }
 
 std::optional<NodeSummary> summarise_node(const ApiObject& node) {

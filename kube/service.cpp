@@ -1,11 +1,11 @@
 #include "kubenet/kube/service.hpp"
 
 #include "kubenet/base/collections.hpp"
+#include "kubenet/kube/addresses.hpp"
 #include "kubenet/kube/yaml.hpp"
 
 #include <nlohmann/json.hpp>
 
-#include <cctype>
 #include <map>
 
 namespace kubenet::kube {
@@ -13,21 +13,6 @@ namespace {
 
 constexpr std::string_view source_ranges_annotation =
     "service.beta.kubernetes.io/load-balancer-source-ranges";
-
-// Kubernetes reads "198.051.100.0/24" as decimal. A config may not say that, as other programs read it as
-// octal.
-template <typename T>
-Result<T> parse_with_leading_zeros(std::string_view text) {
-  const auto is_digit = [](unsigned char c) { return std::isxdigit(c) != 0; };
-  std::string bare;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    const bool leads =
-        (bare.empty() || !is_digit(bare.back())) && i + 1 < text.size() && is_digit(text[i + 1]);
-    if (text[i] != '0' || !leads) bare += text[i];
-  }
-  return T::parse(bare).or_else(
-      [&](const Error&) { return T::parse(text); });  // whose error cites it as it is
-}
 
 // Reads the parts of one Service so that a fault in one of them spoils no other.
 class ServiceReader {
@@ -113,7 +98,7 @@ class ServiceReader {
     const std::vector<Field> listed = root_["spec"]["loadBalancerSourceRanges"].all_items();
     bool all_good = was_good("it admits nobody");
     const auto admit = [&](const Field& place, std::optional<std::string_view> text) {
-      const auto range = text ? place.accept(parse_with_leading_zeros<Cidr>(*text)) : std::nullopt;
+      const auto range = text ? place.accept(parse_as_kubernetes<Cidr>(*text)) : std::nullopt;
       if (range) gate_.sources.push_back(range->network());
       all_good = was_good("this range admits nobody") && all_good;
     };
@@ -147,7 +132,7 @@ class ServiceReader {
         ingress["ip"].reject("an ip or a hostname is required");
       }
       const auto address =
-          ip.empty() ? std::nullopt : ingress["ip"].accept(parse_with_leading_zeros<IpAddress>(ip));
+          ip.empty() ? std::nullopt : ingress["ip"].accept(parse_as_kubernetes<IpAddress>(ip));
       // A proxy's packets come to a node port or a pod, never to the address itself.
       if (address && !proxied) gate_.addresses.push_back(*address);
       only_names &= was_good(address ? "the address is gated" : "this address is not gated") && is_name;

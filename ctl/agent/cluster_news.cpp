@@ -8,20 +8,28 @@ namespace {
 
 using Services = kube::ServiceMirror::Content;
 
-ServiceGates all_gates_of(const Services& services, bool gate_node_ports) {
+using Names = std::set<std::string>;
+
+std::optional<Gate> gate_of(const Services::value_type& service, const Names& widened) {
+  std::optional<Gate> gate = service.second.gate;
+  if (gate && widened.contains(service.first)) gate->ports.clear();
+  return gate;
+}
+
+ServiceGates all_gates_of(const Services& services, const Names& widened, bool gate_node_ports) {
   ServiceGates list{.gate_node_ports = gate_node_ports};
   list.gates.reserve(services.size());
-  for (const auto& [name, service] : services) {
-    if (service.gate) list.gates.push_back(*service.gate);
+  for (const auto& service : services) {
+    if (auto gate = gate_of(service, widened)) list.gates.push_back(std::move(*gate));
   }
   return list;
 }
 
-ServiceChanges gates_named(const Services& services, const std::set<std::string>& names) {
+ServiceChanges gates_named(const Services& services, const Names& widened, const Names& names) {
   ServiceChanges changes;
   for (const std::string& name : names) {
     const auto found = services.find(name);
-    changes[name] = found != services.end() ? found->second.gate : std::nullopt;
+    changes[name] = found != services.end() ? gate_of(*found, widened) : std::nullopt;
   }
   return changes;
 }
@@ -49,16 +57,32 @@ bool ClusterNews::add_services(SyncRequest& request, Store& store, bool thorough
   const bool is_due = list_is_by_hand_ ? live || has_changed : thorough || (has_changed && !is_stored);
   const bool gives_list = list_is_owed_ && is_due;
   if (!gives_list && !has_changed) return false;
-  const std::set<std::string> names = cluster_.services.take_changed();
+  Names names = cluster_.services.take_changed();
   cluster_.services.view([&](const Services& services) {
-    if (gives_list) request.services = all_gates_of(services, options_.gate_node_ports);
-    if (!gives_list) request.service_changes = gates_named(services, names);
-    const auto faulty =
-        std::ranges::count_if(services, [](const auto& entry) { return entry.second.faulty; });
+    names.merge(widen(kube::too_large_for_list(services)));
+    if (gives_list) request.services = all_gates_of(services, widened_, options_.gate_node_ports);
+    if (!gives_list) request.service_changes = gates_named(services, widened_, names);
+    const auto faulty = std::ranges::count_if(services, [this](const auto& entry) {
+      return entry.second.faulty || widened_.contains(entry.first);
+    });
     metrics_.faulty_services.Set(static_cast<double>(faulty));
   });
   if (gives_list) list_is_owed_ = list_is_by_hand_ = false;
   return true;
+}
+
+Names ClusterNews::widen(Names services) {
+  Names changed;
+  std::ranges::set_symmetric_difference(widened_, services, std::inserter(changed, changed.end()));
+  widened_ = std::move(services);
+  for (const std::string& name : changed) {
+    if (!widened_.contains(name)) continue;
+    log::warn(
+        "all Services together have over {} pairs of address and port, so every port of the addresses "
+        "of Service {} is gated",
+        most_destinations_of_list, cite(name));
+  }
+  return changed;
 }
 
 bool ClusterNews::add_nodes(SyncRequest& request, bool thorough) {

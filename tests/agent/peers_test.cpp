@@ -40,6 +40,11 @@ TEST(PeerPlan, PrefersTheInternalAddressAndReadsTheSingularRange) {
   EXPECT_EQ(plan_among({node}), Texts{"10.244.2.0/24 192.0.2.2"});
 }
 
+TEST(PeerPlan, ReadsLeadingZerosAsDecimal) {
+  EXPECT_EQ(plan_among({node_object("padded", {"010.244.010.0/24"}, {"192.000.002.010"})}),
+            Texts{"10.244.10.0/24 192.0.2.10"});
+}
+
 TEST(PeerPlan, TheNewerOfTwoNodesGetsTheirCommonRange) {
   std::vector nodes{node_object("a", {"10.244.2.0/24"}, {"192.0.2.2"}),
                     node_object("b", {"10.244.2.0/24"}, {"192.0.2.3"})};

@@ -32,6 +32,8 @@ class ClusterNews {
 
  private:
   bool add_services(SyncRequest& request, Store& store, bool thorough);
+  // Has these Services, and no others, gate every port. Returns those for which that is a change.
+  std::set<std::string> widen(std::set<std::string> services);
   bool add_nodes(SyncRequest& request, bool thorough);
   [[nodiscard]] std::vector<Peer> read_peers();
 
@@ -43,6 +45,7 @@ class ClusterNews {
   std::uint64_t nodes_revision_ = 0;
   std::vector<std::string> peer_problems_;  // logged already
 
+  std::set<std::string> widened_;
   std::uint64_t services_revision_ = 0;
   std::uint64_t stored_edition_ = 0;
   bool list_is_owed_ = true;      // the stored list may differ from the cluster's
