@@ -12,9 +12,12 @@ namespace {
 std::optional<Event> read_link_event(const nlmsghdr& message) {
   const auto [header, attributes] = Reply<ifinfomsg>{message};
   if (header.ifi_family != AF_UNSPEC) return std::nullopt;  // a bridge repeats its ports' news
-  return LinkEvent{LinkName::trusted(attributes.text(IFLA_IFNAME)),
-                   attributes.nested(IFLA_LINKINFO).text(IFLA_INFO_KIND), message.nlmsg_type == RTM_DELLINK,
-                   (header.ifi_flags & IFF_UP) != 0, attributes.get<LinkIndex>(IFLA_MASTER).has_value()};
+  return LinkEvent{.name = LinkName::trusted(attributes.text(IFLA_IFNAME)),
+                   .kind = attributes.nested(IFLA_LINKINFO).text(IFLA_INFO_KIND),
+                   .removed = message.nlmsg_type == RTM_DELLINK,
+                   .up = (header.ifi_flags & IFF_UP) != 0,
+                   .has_master = attributes.get<LinkIndex>(IFLA_MASTER).has_value(),
+                   .is_new = message.nlmsg_type == RTM_NEWLINK && header.ifi_change == ~0U};
 }
 
 std::optional<Event> read_route_event(const nlmsghdr& message) {

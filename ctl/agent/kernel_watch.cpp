@@ -8,13 +8,15 @@ namespace {
 // Long enough for an ADD to finish the port that it has begun.
 constexpr kube::Duration listening_time{150};
 
-void note_link_event(const netlink::LinkEvent& link, Suspicions& found) {
+// A new port that gets onto a bridge is an ADD's. An older one that does may have been moved to another.
+void note_link_event(const netlink::LinkEvent& link, std::set<AttachmentId>& new_ports, Suspicions& found) {
   const auto port = AttachmentId::of_veth(link.name);
   const auto shaper = AttachmentId::of_ifb(link.name);
-  if (port && (link.removed || (link.up && link.has_master))) {
-    found.ports.erase(*port);
-  } else if (port) {
-    found.ports.insert(*port);
+  if (port) {
+    const bool is_plugged_in = link.up && link.has_master;
+    if (link.is_new) new_ports.insert(*port);
+    if (!is_plugged_in) found.ports.insert(*port);
+    if (link.removed || (is_plugged_in && new_ports.contains(*port))) found.ports.erase(*port);
   } else if (shaper) {
     if (link.removed || !link.up) found.ports.insert(*shaper);
   } else {
@@ -24,10 +26,10 @@ void note_link_event(const netlink::LinkEvent& link, Suspicions& found) {
   }
 }
 
-void note_event(const netlink::Event& event, Suspicions& found) {
+void note_event(const netlink::Event& event, std::set<AttachmentId>& new_ports, Suspicions& found) {
   std::visit(
       Overloaded{
-          [&](const netlink::LinkEvent& link) { note_link_event(link, found); },
+          [&](const netlink::LinkEvent& link) { note_link_event(link, new_ports, found); },
           [&](const netlink::AddressEvent& address) {
             found.addresses = true;
             found.bridges |= address.removed;
@@ -51,13 +53,14 @@ void Suspicions::merge(Suspicions more) {
 void KernelWatch::run(const std::stop_token& stop) {
   while (!stop.stop_requested()) {
     Suspicions found;
+    std::set<AttachmentId> new_ports;
     const kube::Clock::time_point end = kube::Clock::now() + listening_time;
     for (auto now = kube::Clock::now(); now < end; now = kube::Clock::now()) {
       const auto events = events_.next(std::chrono::ceil<kube::Duration>(end - now));
       if (!events) log::warn("listen to the kernel: {}", events.error().message);
       if (!events) kube::rest(std::chrono::seconds{1}, stop);
       for (const netlink::Event& event : events.value_or(std::vector<netlink::Event>{netlink::LostEvents{}}))
-        note_event(event, found);
+        note_event(event, new_ports, found);
     }
     found.firewall = firewall_has_changed();
     if (found == Suspicions{}) continue;
@@ -73,8 +76,9 @@ Suspicions KernelWatch::take() {
 }
 
 bool KernelWatch::firewall_has_changed() {
+  const bool was_repaired = was_repaired_.exchange(false);
   const std::array now{backends_[0]->generation().value_or(0), backends_[1]->generation().value_or(0)};
-  return std::exchange(generations_, now) != now;
+  return std::exchange(generations_, now) != now || was_repaired;
 }
 
 }  // namespace kubenet::agent

@@ -47,9 +47,11 @@ void Reconciler::run(const std::stop_token& stop) {
       busy_since_ = start;
     }
     Pass pass{.thorough = start >= due};
+    // The kernel comes first: it reports a `kubenetctl sync` before that has stored its list, and the look at
+    // the firewall then waits for its end.
+    answer_kernel(pass);
     deliver_news(pass);
     if (pass.thorough) review(pass);
-    answer_kernel(pass);
     note_outcome(pass);
 
     const bool has_failed = !pass.faults.status() || !pass.routes.status();
@@ -97,7 +99,7 @@ void Reconciler::deliver_news(Pass& pass) {
 }
 
 void Reconciler::review(Pass& pass) {
-  suspicions_ = {};
+  suspicions_ = {.ports = std::move(suspicions_.ports)};
   addresses_have_changed();
   for (const Scope& scope : SyncRequest{}.scopes) {
     if (has_drifted(node_, scope)) apply({.scopes = {scope}}, pass);
@@ -131,11 +133,16 @@ void Reconciler::repair_if_suspected(bool& is_suspected, const Scope& scope, Pas
     log::warn("something keeps undoing these repairs, so the next one waits a few seconds");
 }
 
-// A port that a call is making or removing is not lost.
+// A port that a call is making or removing is not lost, so each is judged once no call is about it.
 bool Reconciler::has_lost_a_port() {
-  return std::ranges::any_of(std::exchange(suspicions_.ports, {}), [&](const AttachmentId& id) {
-    return node_.try_lock_attachment(id).value_or(std::nullopt) && node_.is_alive(id).value_or(true);
+  bool is_lost = false;
+  std::erase_if(suspicions_.ports, [&](const AttachmentId& id) {
+    const auto idle = node_.try_lock_attachment(id);
+    if (idle && !*idle) return false;
+    is_lost |= node_.is_alive(id).value_or(true);
+    return true;
   });
+  return is_lost;
 }
 
 // A gate admits its own addresses while one of its ranges holds an address of the node.
@@ -172,6 +179,7 @@ bool Reconciler::apply(SyncRequest request, Pass& pass) {
   metrics_.changes.Increment(static_cast<double>(outcome.differences.size()));
   log_differences(outcome.differences, time_since(start));
 
+  if (outcome.of_node && !outcome.differences.empty()) kernel_.note_repair();
   pass.has_worked = true;
   pass.routes.note(outcome.of_routes);
   if (!pass.faults.note(outcome.of_node) && has_services) news_.note_failure();

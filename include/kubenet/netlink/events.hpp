@@ -13,6 +13,7 @@ struct LinkEvent {
   bool removed = false;
   bool up = false;
   bool has_master = false;
+  bool is_new = false;
 };
 
 struct AddressEvent {

@@ -5,6 +5,7 @@
 #include "kubenet/netlink/events.hpp"
 #include "kubenet/node/model/attachment.hpp"
 
+#include <atomic>
 #include <set>
 
 namespace kubenet::agent {
@@ -15,7 +16,7 @@ struct Suspicions {
   bool bridges = false;
   bool routes = false;
   bool addresses = false;
-  std::set<AttachmentId> ports;  // that were last seen down or off their bridge
+  std::set<AttachmentId> ports;  // that were seen down or off their bridge
 
   void merge(Suspicions more);
   bool operator==(const Suspicions&) const = default;
@@ -32,6 +33,9 @@ class KernelWatch {
 
   // For any thread.
   Suspicions take();
+  // Asks for one more look at the firewall. The legacy tables show only their size, so a repair that is
+  // undone between two looks would pass for no change.
+  void note_repair() { was_repaired_ = true; }
 
  private:
   bool firewall_has_changed();
@@ -41,6 +45,7 @@ class KernelWatch {
   std::array<std::unique_ptr<firewall::Backend>, 2> backends_{firewall::nft_backend(),
                                                               firewall::legacy_backend()};
   std::array<std::uint64_t, 2> generations_{};
+  std::atomic<bool> was_repaired_ = false;
 
   std::mutex mutex_;
   Suspicions untaken_;
