@@ -1,0 +1,185 @@
+// Each change in the cluster costs, and can spoil, only its own Service or peer.
+
+#include "agent_lab.hpp"
+#include "kubenet/base/lock.hpp"
+#include "kubenet/ctl/agent/cluster_news.hpp"
+
+namespace kubenet::lab {
+namespace {
+
+using testing::HasSubstr;
+
+// On ports 1000 and up of 198.19.0.0 and up.
+Json large_service(const std::string& name, int addresses, int ports) {
+  Texts ips;
+  for (int i = 0; i < addresses; ++i) ips.push_back(fmt::format("198.19.{}.{}", i / 256, i % 256));
+  Json object = service(name, ips, {Outside::customer_range.v4});
+  for (int i = 0; i < ports; ++i) object["spec"]["ports"][i] = {{"port", 1000 + i}};
+  return object;
+}
+
+class AgentChanges : public AgentBackendLab {
+ protected:
+  [[nodiscard]] Texts rules_that(bool name_it, std::string_view name) const {
+    Texts rules = node.rules();
+    std::erase_if(rules,
+                  [&](const std::string& rule) { return (rule.find(name) != std::string::npos) != name_it; });
+    return rules;
+  }
+
+  void flush_gates() const { node.sh("iptables -w -t mangle -F"); }
+
+  const std::string drops_of_web = R"(service_dropped_packets_total{service="default/web"})";
+};
+ON_BOTH_BACKENDS(AgentChanges);
+
+TEST_P(AgentChanges, AnEditLeavesOtherGatesAloneAndOutlastsARestartAndAReboot) {
+  std::vector<Json> all{web_for(Outside::customer_range)};
+  for (int i = 0; i < 30; ++i)
+    all.push_back(service(fmt::format("s{:02}", i), {fmt::format("198.18.1.{}", i)}, {"10.1.0.0/16"}));
+  RunningAgent first = start(fixed_ranges, "1h");
+  Exchange watch = server.serve("services", all);
+  ASSERT_EQ(admitted(backend_pod(first)), customers);
+  const Texts others = rules_that(false, "default/s07");
+  const std::string record = file_text("/var/lib/cni/kubenet/services.json");
+  const auto has_the_edit = [&] { return !rules_that(true, "10.77.0.0/16").empty(); };
+
+  watch.send(event("MODIFIED", service("s07", {"198.18.1.7"}, {"10.77.0.0/16"})));
+  ASSERT_TRUE(eventually(has_the_edit));
+  const Texts edited = rules_that(true, "default/s07");
+  EXPECT_EQ(rules_that(false, "default/s07"), others);
+  EXPECT_EQ(first.metric(drops_of_web), 2);
+  first.stop();
+  EXPECT_EQ(file_text("/var/lib/cni/kubenet/services.json"), record);
+  EXPECT_THAT(file_text("/var/lib/cni/kubenet/services.journal"), HasSubstr("10.77.0.0/16"));
+
+  RunningAgent second = start(fixed_ranges);
+  second.await_sync();
+  EXPECT_EQ(rules_that(true, "default/s07"), edited);
+  EXPECT_EQ(second.metric(drops_of_web), 2);
+  second.stop();
+
+  node.reboot();
+  ASSERT_FALSE(has_the_edit());
+  const RunningAgent third = start(fixed_ranges, "1h");
+  ASSERT_TRUE(eventually(has_the_edit));
+  EXPECT_THAT(rules_that(true, "default/s07"), testing::UnorderedElementsAreArray(edited));
+}
+
+TEST_P(AgentChanges, AListByHandIsDefendedOnlyWhileTheServerIsAway) {
+  const RunningAgent agent = start(fixed_ranges, "1h");
+  Exchange watch = server.serve("services", {web_for(Outside::customer_range)});
+  const Pod pod = backend_pod(agent);
+  const auto give_by_hand = [&] {
+    return node.ctl({"sync", "--services", "-"}, list_of({web_for(Outside::stranger_range)}).dump()).ok();
+  };
+  watch.send(error_event(429));
+  watch = server.next();
+  ASSERT_TRUE(give_by_hand());
+  for (int round = 0; round < 2; ++round) {  // the second repair shows that the first one's pass has ended
+    flush_gates();
+    ASSERT_TRUE(comes_to_admit(pod, strangers));
+  }
+
+  // The watch goes on where it was, and has nothing new to tell.
+  ASSERT_TRUE(watch.is_watch());
+  watch.send(event("MODIFIED", web_for(Outside::customer_range)));
+  EXPECT_TRUE(comes_to_admit(pod, customers));
+
+  ASSERT_TRUE(give_by_hand());
+  EXPECT_TRUE(comes_to_admit(pod, customers));
+}
+
+TEST_P(AgentChanges, AnOversizeServiceStaysClosedAndHoldsUpNoOther) {
+  Json large = large_service("large", 100, 101);
+  large["status"]["loadBalancer"]["ingress"].push_back({{"ip", balancer.v4}});
+  large["spec"]["ports"].push_back({{"port", 80}});
+  const RunningAgent agent = start(fixed_ranges, "1h");
+  Exchange watch =
+      server.serve("services", {large, service("small", {balancer.v6}, {Outside::stranger_range.v6})});
+  const Pod pod = backend_pod(agent);
+  EXPECT_EQ(admitted(pod), "customer stranger");
+  EXPECT_TRUE(agent.comes_to_log(R"("default/large" has 101 addresses and 102 ports)"));
+  EXPECT_EQ(agent.metric("faulty_services"), 1);
+
+  large["spec"]["loadBalancerSourceRanges"] = {Outside::stranger_range.v4};
+  watch.send(event("MODIFIED", large));
+  EXPECT_TRUE(comes_to_admit(pod, strangers));
+  EXPECT_EQ(agent.metric(R"(errors_total{source="sync"})"), 0);
+}
+
+TEST_P(AgentChanges, AScrapeNeedsNoLock) {
+  const RunningAgent agent = start(fixed_ranges, "1h");
+  const Exchange watch = server.serve("services", {web_for(Outside::customer_range)});
+  ASSERT_EQ(admitted(backend_pod(agent)), customers);
+  const Lock of_node = must(Lock::on_file(StatePaths{}.runtime / "lock"));
+  const Lock of_tables = must(Lock::on_file("/run/xtables.lock"));
+  EXPECT_EQ(agent.metric(drops_of_web), 2);
+}
+
+TEST_F(AgentLab, OddPeersAreReportedAndHoldUpNoOther) {
+  const RunningAgent agent = start({"--node-routes"}, "1h");
+  const Exchange services = server.serve("services", {});
+  Exchange nodes = server.serve("nodes", {node_object(node.name(), {pod_range.v4}, {node.address()}),
+                                          node_object("replaced", {"10.244.1.0/24"}, {node.address()}),
+                                          node_object("far", {"10.244.2.0/24"}, {"203.0.113.3"}),
+                                          node_object("broadcast", {"10.244.3.0/24"}, {"192.0.2.255"}),
+                                          node_object("greedy", {"10.0.0.0/8"}, {"192.0.2.4"}),
+                                          node_object("garbled", {"10.244.5.0/33"}, {"192.0.2.5"}),
+                                          node_object("sound", {"10.244.6.0/24"}, {"192.0.2.6"})});
+  const auto routes = [&] {
+    return node.sh("ip route show root 10.0.0.0/8 | awk '/via/ {printf \"%s \", $1}'");
+  };
+  ASSERT_TRUE(agent.becomes_ready());
+  EXPECT_EQ(routes(), "10.244.6.0/24 ");
+  for (const char* words : {"10.244.1.0/24", "10.244.2.0/24", "10.244.3.0/24", "greedy", "garbled"})
+    EXPECT_TRUE(agent.comes_to_log(words)) << words;
+
+  nodes.send(event("ADDED", node_object("late", {"10.244.7.0/24"}, {"192.0.2.7"})));
+  nodes.send(event("DELETED", node_object("sound", {})));
+  EXPECT_TRUE(eventually([&] { return routes() == "10.244.7.0/24 "; })) << routes();
+  const Pod pod = agent.add_pod();
+  EXPECT_EQ(source_seen({pod, Outside::customer.v4, outside}), node.address());
+}
+
+TEST(ServiceLimits, AServiceWithTooManyAddressesKeepsAsManyAsFit) {
+  const Json large = large_service("large", 10'001, 2);
+  const kube::ServiceSummary summary = kube::summarise_service({"default/large", large}).value();
+  EXPECT_TRUE(summary.faulty);
+  EXPECT_EQ(summary.gate.value().addresses.size(), most_destinations_of_gate);
+  EXPECT_TRUE(summary.gate->ports.empty());
+}
+
+TEST(ServiceLimits, TheLargestServicesMakeRoomInAFullListUntilThereIsSomeAgain) {
+  const Sandbox sandbox;
+  const AgentOptions options;
+  agent::Metrics metrics;
+  agent::ClusterView cluster;
+  agent::ClusterNews news{options, cluster, metrics.sync()};
+  kubenet::Node applied = must(kubenet::Node::open());
+  const auto next_request = [&] {
+    SyncRequest request;
+    news.add_to(request, applied.store(), false);
+    return request;
+  };
+  const auto put = [&](const std::string& name, int addresses, int ports) {
+    const Json object = large_service(name, addresses, ports);
+    cluster.services.put({"default/" + name, object});
+  };
+  cluster.services.finish_list();
+  for (int i = 0; i < 25; ++i) put(fmt::format("s{}", i), 100, 99);
+  put("largest", 100, 100);
+
+  const std::vector<Gate> gates = next_request().services.value().gates;
+  EXPECT_EQ(gates.size(), 26U);
+  EXPECT_TRUE(check_gate_limits(gates));
+  for (const Gate& gate : gates) EXPECT_EQ(gate.ports.empty(), gate.name == "default/largest") << gate.name;
+
+  cluster.services.erase("default/s0");
+  const ServiceChanges changes = next_request().service_changes;
+  EXPECT_EQ(changes.size(), 2U);
+  EXPECT_EQ(changes.at("default/largest").value().ports.size(), 100U);
+}
+
+}  // namespace
+}  // namespace kubenet::lab
