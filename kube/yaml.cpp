@@ -196,6 +196,17 @@ class Leash final : public std::streambuf {
   std::string ending_ = R"( #" #')";  // closes either kind of quote, and is otherwise a comment
 };
 
+// The library names the rule that broke, which says little about slips that are hard to see.
+std::string_view likely_cause(std::string_view text) {
+  const std::string_view start = trim(text);
+  if (start.starts_with("//") || start.starts_with("/*"))
+    return "; JSON has no comments, and those of YAML begin with #";
+  if (start.starts_with("```")) return "; remove the lines of ``` around the text";
+  if (text.find("\n\t") != std::string_view::npos) return "; YAML is indented with spaces, not tabs";
+  if (text.find("\u00a0") != std::string_view::npos) return "; the text has a no-break space (U+00A0)";
+  return "";
+}
+
 // Tries with a longer leash each time, so that a fault such as deep nesting is found before the text behind
 // it costs memory. A fault that the cut has caused moves with the cut; one that stays is real.
 Result<std::vector<Json>> parse_yaml_stream(std::string_view text) {
@@ -213,8 +224,8 @@ Result<std::vector<Json>> parse_yaml_stream(std::string_view text) {
       if (!leash.has_cut()) return builder.take_documents();
     } catch (const YAML::Exception& error) {
       if (leash.has_cut() && faults.insert(error.mark.pos).second) continue;
-      return fail(Errc::decode, "invalid YAML at line {}, column {}: {}", error.mark.line + 1,
-                  error.mark.column + 1, printable(error.msg));
+      return fail(Errc::decode, "invalid YAML at line {}, column {}: {}{}", error.mark.line + 1,
+                  error.mark.column + 1, printable(error.msg), likely_cause(text));
     }
   }
 }

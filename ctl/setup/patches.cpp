@@ -156,7 +156,9 @@ Result<Patches> load_patches(const Path& folder) {
     const Path file = folder / name;
     if (name.starts_with('.') || is_folder(file)) continue;  // such as the inner workings of a ConfigMap
     if (contains_ignoring_case(extensions, file.extension().native())) {
-      append(patches.in_order, TRY(in_context(load_patch_file(file), "patch {}", shown(file))));
+      std::vector<Patch> found = TRY(in_context(load_patch_file(file), "patch {}", shown(file)));
+      if (found.empty()) patches.warnings.push_back(fmt::format("{} holds no patch", shown(file)));
+      append(patches.in_order, std::move(found));
     } else {
       patches.warnings.push_back(fmt::format("{} is ignored: a patch ends in .yaml or .json", shown(file)));
     }

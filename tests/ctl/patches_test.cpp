@@ -66,7 +66,7 @@ TEST(Patches, PassOverOtherFiles) {
   folder.put("kubenet.yaml", "");
   const ctl::Patches patches = must(ctl::load_patches(folder.path()));
   EXPECT_THAT(patches.in_order, IsEmpty());
-  EXPECT_THAT(patches.warnings, ElementsAre(HasSubstr("README.md")));
+  EXPECT_THAT(patches.warnings, ElementsAre(HasSubstr("README.md"), HasSubstr("holds no patch")));
   EXPECT_THAT(error_of(ctl::load_patches(folder.path() / "absent")), HasSubstr("no folder"));
 }
 

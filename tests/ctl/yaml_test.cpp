@@ -86,6 +86,13 @@ TEST(Yaml, ReadsLongTextThatOnlyLooksDeep) {
   EXPECT_EQ(must(parse_yaml("{a: [" + repeated(item, 5000 * item.size()) + "]}")).at("a").size(), 5000U);
 }
 
+TEST(Yaml, NamesSlipsThatAreHardToSee) {
+  EXPECT_THAT(error_of(parse_yaml("// note\n{\n  \"a\": 1\n}")), HasSubstr("JSON has no comments"));
+  EXPECT_THAT(error_of(parse_yaml("```yaml\na: 1\n```")), HasSubstr("remove the lines"));
+  EXPECT_THAT(error_of(parse_yaml("a:\n- b: 1\n\tc: 2")), HasSubstr("not tabs"));
+  EXPECT_THAT(error_of(parse_yaml("a:\u00a01\nb: 2")), HasSubstr("no-break space"));
+}
+
 TEST(Yaml, NamesTheLineOfAFault) {
   EXPECT_THAT(error_of(parse_yaml("a: 1\nb: 2\na: 3\n")),
               AllOf(HasSubstr("line 3"), HasSubstr("second key")));
