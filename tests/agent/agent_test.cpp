@@ -23,7 +23,7 @@ TEST_P(AgentGates, FollowEachEditWithoutWaitingForThePeriod) {
   EXPECT_TRUE(comes_to_admit(pod, strangers));
   watch.send(event("DELETED", web_for(Outside::stranger_range)));
   EXPECT_TRUE(comes_to_admit(pod, everyone));
-  EXPECT_EQ(agent.metric(R"(service_dropped_packets_total{service="default/web"})"), -1);
+  EXPECT_TRUE(agent.comes_to_report(R"(service_dropped_packets_total{service="default/web"})", -1));
   agent.stop();
 }
 
