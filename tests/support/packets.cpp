@@ -93,8 +93,12 @@ bool is_sctp_to(std::uint16_t port, const Socket::Packet& packet) {
 
 std::string source_seen(const Flow& flow, Duration patience) {
   if (flow.protocol == Protocol::tcp) {
-    const auto stream = Stream::open(flow, patience);
-    return stream ? stream->server.peer() : "";
+    auto stream = Stream::open(flow, patience);
+    if (!stream) return "";
+    // The client must reset first. For ten seconds after a server's reset, conntrack takes a SYN from the
+    // same port for a part of the old connection, so a later probe that drew that port would pass any gate.
+    const Socket client = std::move(stream->client);
+    return stream->server.peer();
   }
   const Socket server = server_socket(flow);
   const bool sctp = flow.protocol == Protocol::sctp;
