@@ -112,6 +112,13 @@ TEST_F(Shaping, AFloodQueuesForTensOfMilliseconds) {
   }
 }
 
+TEST_F(Shaping, TheLongQueueOfAnEarlierReleasePassesCheck) {
+  const Pod pod = node.add(network({{"ingressRate", 1'000'000}}));
+  node.sh("tc qdisc replace dev " + node.port_of(pod) +
+          " root handle 1: tbf rate 1mbit burst 3128 limit 96k");
+  EXPECT_TRUE(node.check(pod).accepted());
+}
+
 TEST_F(Shaping, TakesRatesBeyond32Bits) {
   const Pod pod = node.add(
       network(runtime("bandwidth", {{"ingressRate", 100'000'000'000}, {"egressRate", 40'000'000'000}})));

@@ -70,10 +70,9 @@ TEST_P(InvalidPackets, AreDroppedThoughAnotherProgramAcceptsAllFromPods) {
 
 TEST_P(InvalidPackets, PassWhereNothingIsMasqueraded) {
   filter_bridged_traffic();
-  const Json config =
-      dual_stack({{"nonMasqueradeCIDRs", {Outside::customer_range.v4, Outside::customer_range.v6}}});
-  const Pod pod = node.add(config);
-  const Pod other = node.add(config);
+  const Pod other = node.add(dual_stack());
+  const Arguments exempt{Outside::customer_range.v4, Outside::customer_range.v6};
+  const Pod pod = node.add(dual_stack({{"nonMasqueradeCIDRs", exempt}}));
   for (const Family family : both_families) {
     EXPECT_EQ(seen_outside(pod, Outside::customer[family]), pod.address(family));
     EXPECT_EQ((Stray{pod, other.address(family), other}.source_seen()), pod.address(family));

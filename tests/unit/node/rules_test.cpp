@@ -46,6 +46,15 @@ TEST(DesiredRules, MasqueradeOnlyWhatPodsCanHold) {
                           HasSubstr("--src-range 10.1.0.111-10.1.0.120")));
 }
 
+TEST(DesiredRules, SpareInvalidPacketsToAPeerAsSoonAsItIsKnown) {
+  Records records = records_of(R"({"ipMasq": true})");
+  records.peers = {{Peer{cidr("10.2.0.0/24")}}};
+  const std::string chain = chains::invalid_of(records.networks.front().name());
+  const auto by_change = rules_in(exemptions_of_peers(records, {}).rules, Table::mangle, chain);
+  EXPECT_THAT(by_change, testing::Contains(testing::AllOf(HasSubstr("-d 10.2.0.0/24"), HasSubstr("RETURN"))));
+  EXPECT_EQ(by_change, rules_in(desired_rules(records, {}), Table::mangle, chain));
+}
+
 TEST(DesiredRules, GrowOnlyForAPodOutsideTheRanges) {
   const Records records = records_of(R"({"ipMasq": true, "forwardAccept": true})");
   const auto pod_rules = [&](const Attachment& pod) { return desire(records, scopes::Pod{pod}).rules.rules; };
