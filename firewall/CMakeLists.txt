@@ -1,5 +1,6 @@
 add_library(kubenet_firewall STATIC
-  chain_diff.cpp firewall.cpp modules.cpp plan.cpp reader.cpp rule.cpp ruleset.cpp selection.cpp xtables.cpp
+  chain_diff.cpp firewall.cpp hook_diff.cpp modules.cpp obstacles.cpp plan.cpp reader.cpp rule.cpp ruleset.cpp
+  selection.cpp xtables.cpp
   legacy/backend.cpp legacy/entry.cpp legacy/library.cpp
   nft/backend.cpp nft/batch.cpp nft/decode.cpp nft/encode.cpp)
 target_include_directories(kubenet_firewall PRIVATE .)

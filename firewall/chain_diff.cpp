@@ -5,17 +5,19 @@
 namespace kubenet::firewall {
 namespace {
 
+// See Chain::add_marking().
+bool is_marking(const Rule& first, const Rule& second) {
+  if (const auto* marking = second.target_as<MarkConnection>())
+    return first == Rule{{}, MarkPacket{marking->value, marking->mask}};
+  return second.target() == Target{Opaque{"CONNMARK"}} && first == Rule{{native_form}, Opaque{"MARK"}};
+}
+
 template <typename T>
 std::vector<std::optional<Owner>> attribute(std::span<const T> rules, const auto& rule_of) {
   std::vector<std::optional<Owner>> owners(rules.size());
   for (std::size_t i = 0; i < rules.size(); ++i) {
-    const Rule& rule = rule_of(rules[i]);
-    owners[i] = Owner::of(rule);
-    const auto* marking = rule.target_as<MarkConnection>();
-    if (i > 0 && marking != nullptr &&
-        rule_of(rules[i - 1]) == Rule{{}, MarkPacket{marking->value, marking->mask}}) {
-      owners[i - 1] = owners[i];  // see Chain::add_marking()
-    }
+    owners[i] = Owner::of(rule_of(rules[i]));
+    if (i > 0 && is_marking(rule_of(rules[i - 1]), rule_of(rules[i]))) owners[i - 1] = owners[i];
   }
   return owners;
 }
@@ -51,59 +53,6 @@ void diff_block(const Block& block, ChainEdit& edit) {
   insert_pending(std::nullopt);
 }
 
-bool is_catch_all(const StoredRule& stored) {
-  return stored.rule.refuses_everything();
-}
-
-bool ends_the_table(const StoredRule& stored) {
-  return stored.rule.target_as<Accept>() != nullptr || stored.rule.target_as<Return>() != nullptr;
-}
-
-class HookDiff {
- public:
-  HookDiff(const ChainId& chain, std::span<const StoredRule> actual) : actual_(actual), edit_{chain} {}
-
-  void place(const HookGoal& goal) {
-    const Hook& hook = *goal.hook;
-    const Rule jump{hook.matches, Jump{hook.to}, Owner{"hook"}.comment({})};
-    bool present = false;
-    for (std::size_t i = 0; i < actual_.size(); ++i) {
-      if (!Owner::of(actual_[i].rule) || actual_[i].rule.target() != jump.target()) continue;
-      const bool fits = !present && actual_[i].rule == jump && !is_bypassed(hook, i);
-      const bool stays = goal.wanted ? *goal.wanted && fits : true;
-      if (stays) kept_.insert(i);
-      present |= stays;
-      if (stays && hook.placement != Placement::last) top_ = std::max(top_, i + 1);
-    }
-    if (goal.wanted.value_or(false) && !present) edit_.insert.push_back({jump, position(hook.placement)});
-  }
-
-  ChainEdit finish() && {
-    for (std::size_t i = 0; i < actual_.size(); ++i) {
-      const bool is_stray = (is_own(edit_.chain) || Owner::of(actual_[i].rule)) && !kept_.contains(i);
-      if (is_stray) edit_.erase.push_back(actual_[i]);
-    }
-    return std::move(edit_);
-  }
-
- private:
-  [[nodiscard]] bool is_bypassed(const Hook& hook, std::size_t at) const {
-    return hook.placement == Placement::stay_first && std::ranges::any_of(actual_.first(at), ends_the_table);
-  }
-
-  [[nodiscard]] std::optional<RuleHandle> position(Placement placement) const {
-    const std::span<const StoredRule> rest = actual_.subspan(top_);
-    const StoredRule* before = rest.empty() ? nullptr : &rest.front();
-    if (placement == Placement::last) before = find_where(rest, is_catch_all);
-    return before != nullptr ? std::optional{before->handle} : std::nullopt;
-  }
-
-  std::span<const StoredRule> actual_;
-  ChainEdit edit_;
-  std::set<std::size_t> kept_;
-  std::size_t top_ = 0;  // just after the hooks placed so far
-};
-
 }  // namespace
 
 std::vector<std::optional<Owner>> owners_of(std::span<const StoredRule> rules) {
@@ -129,11 +78,25 @@ ChainEdit diff_chain(const ChainId& chain, std::span<const StoredRule> actual, s
   return edit;
 }
 
-ChainEdit diff_hooks(const ChainId& chain, std::span<const StoredRule> actual,
-                     std::span<const HookGoal> goals) {
-  HookDiff diff{chain, actual};
-  for (const HookGoal& goal : goals) diff.place(goal);
-  return std::move(diff).finish();
+// Theirs is not removed, since it is theirs; it is only never reached.
+void overtake_obstacles(ChainEdit& edit, const ChainReading& reading, std::span<const Rule> wanted) {
+  const std::span<const StoredRule> actual = reading.rules;
+  const auto owners = owners_of(actual);
+  const auto is_obstacle = [&](std::size_t at) {
+    return !owners[at] && lets_packets_skip(actual[at].rule, {}, reading.beyond);
+  };
+  std::size_t first = 0;
+  while (first < actual.size() && !is_obstacle(first)) ++first;
+  const bool ours_follow = std::any_of(owners.begin() + static_cast<std::ptrdiff_t>(first), owners.end(),
+                                       [](const std::optional<Owner>& owner) { return owner.has_value(); });
+  if (first == actual.size() || (!ours_follow && edit.insert.empty())) return;
+
+  edit = {.chain = edit.chain,
+          .obstacles = {{actual[first].rule, "kubenet's rules", Obstacle::Effect::opens}}};
+  for (std::size_t i = 0; i < actual.size(); ++i) {
+    if (owners[i]) edit.erase.push_back(actual[i]);
+  }
+  for (const Rule& rule : wanted) edit.insert.push_back({rule, actual.front().handle});
 }
 
 }  // namespace kubenet::firewall

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "kubenet/firewall/backend.hpp"
-#include "kubenet/firewall/ruleset.hpp"
+#include "kubenet/firewall/plan.hpp"
 
 namespace kubenet::firewall {
 
@@ -12,13 +11,15 @@ std::vector<std::optional<Owner>> owners_of(std::span<const StoredRule> rules);
 ChainEdit diff_chain(const ChainId& chain, std::span<const StoredRule> actual, std::span<const Rule> wanted,
                      const std::function<bool(const std::optional<Owner>&)>& doomed);
 
+// In a chain that is shared with other programs, puts the wanted rules on top if theirs could skip them.
+void overtake_obstacles(ChainEdit& edit, const ChainReading& reading, std::span<const Rule> wanted);
+
 struct HookGoal {
   const Hook* hook;
   std::optional<bool> wanted;  // as it is, if absent
 };
 
 // Gives a built-in chain one jump, in its place, for each wanted hook. kubenet's other rules there go.
-ChainEdit diff_hooks(const ChainId& chain, std::span<const StoredRule> actual,
-                     std::span<const HookGoal> goals);
+ChainEdit diff_hooks(const ChainId& chain, const ChainReading& reading, std::span<const HookGoal> goals);
 
 }  // namespace kubenet::firewall

@@ -64,7 +64,9 @@ Transaction edit_rules(const Situation& situation) {
     const auto is_doomed = [&](const std::optional<Owner>& owner) {
       return owner ? situation.replaced.contains(*owner) && !spared.contains(chain) : is_own(chain);
     };
-    edits.push_back(diff_chain(chain, entry.second.rules, situation.wanted(chain), is_doomed));
+    const std::span<const Rule> wanted = situation.wanted(chain);
+    edits.push_back(diff_chain(chain, entry.second.rules, wanted, is_doomed));
+    if (!is_own(chain) && !wanted.empty()) overtake_obstacles(edits.back(), entry.second, wanted);
   }
   return edits;
 }
@@ -79,7 +81,7 @@ ChainEdit edit_hooks(const Situation& situation, const ChainId& chain, const Tra
             find_where(edits, [&](const ChainEdit& each) { return each.chain == target; }))
       goal.wanted = situation.tables.at(target).rules.size() + edit->insert.size() > edit->erase.size();
   }
-  return diff_hooks(chain, situation.tables.at(chain).rules, goals);
+  return diff_hooks(chain, situation.tables.at(chain), goals);
 }
 
 // A chain that is not kubenet's, such as the operator's admin chain, goes only with kubenet's last use of it.

@@ -55,6 +55,36 @@ Status read_hooked_chains(ChainCache& tables, const Goal& goal, Snapshot& into) 
   return {};
 }
 
+bool is_in_use(const Snapshot& snapshot, const Goal& goal, const Hook& hook) {
+  const auto target = snapshot.find(hook.from.sibling(hook.to));
+  return target != snapshot.end() && (target->second.exists || goal.rules.chains.contains(target->first));
+}
+
+// What stands behind a guard cannot skip it, so on most nodes nothing is read here.
+Status read_what_could_skip(ChainCache& tables, const Hook& guard, ChainReading& reading) {
+  const auto own = std::ranges::find(reading.rules, Target{Jump{guard.to}},
+                                     [](const StoredRule& stored) { return stored.rule.target(); });
+  if (own == reading.rules.end()) return {};
+  return read_beyond(tables, guard.from, {reading.rules.begin(), own}, Follow::all, reading.beyond);
+}
+
+Status read_obstacles(ChainCache& tables, const Goal& goal, Snapshot& into) {
+  for (const Hook& hook : goal.hooks) {
+    const auto from = into.find(hook.from);
+    if (from == into.end() || !is_in_use(into, goal, hook)) continue;
+    ChainReading& reading = from->second;
+    if (hook.placement == Placement::stay_first) TRY(read_what_could_skip(tables, hook, reading));
+    if (hook.placement != Placement::ahead_of_catch_all) continue;
+    TRY(read_beyond(tables, hook.from, reading.rules, Follow::blankets, reading.beyond));
+    reading.drops_by_default = TRY(tables.backend().drops_by_default(hook.from));
+  }
+  for (auto& [chain, reading] : into) {
+    if (!is_own(chain) && goal.rules.chains.contains(chain))
+      TRY(read_beyond(tables, chain, reading.rules, Follow::all, reading.beyond));
+  }
+  return {};
+}
+
 // Of a chain that is only jumped to, a plan needs to know no more than that it is absent.
 Status note_absent_targets(ChainCache& tables, Domain domain, const Goal& goal, Snapshot& into) {
   std::set<ChainId> unread;
@@ -92,6 +122,20 @@ Status ChainCache::commit(const Transaction& transaction) {
   return backend_->commit(transaction);
 }
 
+Status read_beyond(ChainCache& tables, const ChainId& from, std::span<const StoredRule> rules, Follow follow,
+                   ChainsBeyond& into) {
+  for (const StoredRule& stored : rules) {
+    const auto target = jump_target(from, stored.rule);
+    if (!target || into.contains(target->name) || Owner::of(stored.rule)) continue;
+    if (follow == Follow::blankets && !is_blanket(stored.rule)) continue;
+    const std::vector<StoredRule>* next = TRY(tables.rules(*target));
+    if (next == nullptr) continue;
+    into[target->name] = *next;
+    TRY(read_beyond(tables, from, *next, follow, into));
+  }
+  return {};
+}
+
 Result<Snapshot> read_snapshot(ChainCache& tables, Domain domain, const Goal& goal) {
   Snapshot snapshot;
   for (const ChainId& chain : TRY(chains_of_goal(tables, domain, goal)))
@@ -100,6 +144,7 @@ Result<Snapshot> read_snapshot(ChainCache& tables, Domain domain, const Goal& go
     for (const ChainId& chain : borrowed_chains(snapshot)) TRY(read_chain(tables, chain, goal, snapshot));
   }
   TRY(read_hooked_chains(tables, goal, snapshot));
+  TRY(read_obstacles(tables, goal, snapshot));
   TRY(note_absent_targets(tables, domain, goal, snapshot));
   return snapshot;
 }

@@ -23,6 +23,7 @@ std::string protocol_word(Protocol protocol) {
 
 std::string state_words(State states) {
   constexpr auto names = spellings<State>({{State::invalid, "INVALID"},
+                                           {State::fresh, "NEW"},
                                            {State::related, "RELATED"},
                                            {State::established, "ESTABLISHED"},
                                            {State::untracked, "UNTRACKED"},
@@ -123,7 +124,9 @@ std::string Rule::str() const {
   parts.reserve(matches_.size() + 2);
   for (const Match& each : matches_) parts.push_back(match_words(each));
   if (!comment_.empty()) parts.push_back(fmt::format("-m comment --comment \"{}\"", printable(comment_)));
-  if (const std::string name = target_words(target_); !name.empty()) parts.push_back("-j " + name);
+  const auto* jump = target_as<Jump>();
+  if (const std::string name = target_words(target_); !name.empty())
+    parts.push_back((jump != nullptr && jump->is_goto ? "-g " : "-j ") + name);
   return fmt::to_string(fmt::join(parts, " "));
 }
 

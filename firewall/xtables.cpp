@@ -147,6 +147,14 @@ Match nearest_match(const Extension& extension, Family family) {
   return PacketMark{mark.mark, sense_of(mark.invert != 0)};
 }
 
+// `-m state` is `-m conntrack` with a flag that only keeps its spelling.
+Extension without_alias(Extension extension) {
+  if (extension.name != "conntrack" || extension.data.size() < sizeof(xt_conntrack_mtinfo3)) return extension;
+  reinterpret_cast<xt_conntrack_mtinfo3*>(extension.data.data())->match_flags &=
+      static_cast<std::uint16_t>(~XT_CONNTRACK_STATE_ALIAS);
+  return extension;
+}
+
 Target nearest_target(const Extension& extension, Family family) {
   if (extension.name == "DNAT") {
     const auto info = info_in<nf_nat_range2>(extension);
@@ -214,8 +222,9 @@ void RuleParts::add_match(const Extension& extension, Family family) {
     comment = text_of(extension.data);
     return;
   }
-  Match nearest = nearest_match(extension, family);
-  matches.push_back(encode_match(nearest) == extension ? std::move(nearest) : Opaque{extension.name});
+  const Extension plain = without_alias(extension);
+  Match nearest = nearest_match(plain, family);
+  matches.push_back(encode_match(nearest) == plain ? std::move(nearest) : Opaque{extension.name});
 }
 
 void RuleParts::set_target(const Extension& extension, Family family) {

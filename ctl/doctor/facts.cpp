@@ -1,7 +1,7 @@
 #include "kubenet/ctl/doctor/facts.hpp"
 
 #include "kubenet/base/collections.hpp"
-#include "kubenet/firewall/ruleset.hpp"
+#include "kubenet/firewall/reader.hpp"
 #include "kubenet/netlink/sysctl.hpp"
 #include "kubenet/node/ops/modules.hpp"
 
@@ -20,12 +20,23 @@ std::uint32_t bits_used(const firewall::Rule& rule) {
   return bits;
 }
 
-Status learn_foreign_rules(firewall::Backend& backend, ForeignRules& foreign) {
-  TRY(backend.for_each_rule(
+Status learn_foreign_rules(std::unique_ptr<firewall::Backend> backend, ForeignRules& foreign) {
+  TRY(backend->for_each_rule(
       [&](const firewall::ChainId& chain, const firewall::Rule& rule) { foreign.note(chain, rule); }));
+  firewall::ChainCache tables{std::move(backend)};
   for (const Family family : both_families) {
-    if (TRY(backend.drops_by_default({firewall::domain_of(family), firewall::Table::filter, "FORWARD"}))) {
+    const firewall::ChainId forward{firewall::domain_of(family), firewall::Table::filter, "FORWARD"};
+    const std::vector<firewall::StoredRule>* rules = TRY(tables.rules(forward));
+    if (rules == nullptr) continue;
+    firewall::ChainsBeyond beyond;
+    TRY(read_beyond(tables, forward, *rules, firewall::Follow::blankets, beyond));
+    const auto* last_word = find_where(
+        *rules, [&](const firewall::StoredRule& stored) { return is_catch_all(stored.rule, beyond, false); });
+    if (TRY(tables.backend().drops_by_default(forward))) {
       foreign.forward_blocks[family] = "has the policy DROP";
+    } else if (last_word != nullptr) {
+      foreign.forward_blocks[family] =
+          fmt::format("has a rule that refuses everything ({})", last_word->rule);
     }
   }
   return {};
@@ -106,9 +117,6 @@ void ForeignRules::note(const firewall::ChainId& chain, const firewall::Rule& ru
   ++count;
   if (!example) example = chain;
   has_kube_proxy = has_kube_proxy || chain.name == "KUBE-SERVICES";
-  if (chain.table == firewall::Table::filter && chain.name == "FORWARD" && rule.refuses_everything()) {
-    forward_blocks[family_of(chain.domain)] = "has a rule that refuses everything";
-  }
 }
 
 Result<Facts> gather_facts(Node& node, const Path& conf_folder, const Path& bin_folder) {
@@ -124,8 +132,8 @@ Result<Facts> gather_facts(Node& node, const Path& conf_folder, const Path& bin_
   attempt(learn_leftovers(node, facts));
   attempt(learn_modules(node, facts));
   attempt(learn_links(node.socket(), facts));
-  attempt(learn_foreign_rules(*firewall::nft_backend(), facts.foreign[firewall::BackendKind::nft]));
-  attempt(learn_foreign_rules(*firewall::legacy_backend(), facts.foreign[firewall::BackendKind::legacy]));
+  attempt(learn_foreign_rules(firewall::nft_backend(), facts.foreign[firewall::BackendKind::nft]));
+  attempt(learn_foreign_rules(firewall::legacy_backend(), facts.foreign[firewall::BackendKind::legacy]));
   return facts;
 }
 

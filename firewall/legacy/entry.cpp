@@ -69,8 +69,8 @@ Target standard_target_named(std::string_view name, bool is_goto) {
   if (name == "ACCEPT") return Accept{};
   if (name == "DROP") return Drop{};
   if (name == "RETURN") return Return{};
-  if (is_goto) return Opaque{fmt::format("goto {}", name)};
-  return name.empty() ? Target{Opaque{}} : Jump{name};
+  if (name.empty() || name == "QUEUE") return Opaque{std::string{name}};
+  return is_goto ? Jump::go_to(name) : Jump{name};
 }
 
 template <typename Header>

@@ -1,3 +1,4 @@
+#include "kubenet/base/collections.hpp"
 #include "nft/codec.hpp"
 #include "xtables.hpp"
 
@@ -8,6 +9,8 @@
 #include <linux/if_packet.h>
 #include <linux/netfilter.h>
 #include <linux/netfilter/nf_tables.h>
+
+#include <map>
 
 namespace kubenet::firewall::nft {
 namespace {
@@ -31,15 +34,26 @@ Extension extension_in(const nftnl_expr* expression) {
 }
 
 Target verdict_in(const nftnl_expr* immediate) {
-  if (!nftnl_expr_is_set(immediate, NFTNL_EXPR_IMM_VERDICT)) return Opaque{"immediate"};
   const std::string_view chain = attribute_text(immediate, NFTNL_EXPR_IMM_CHAIN);
   switch (static_cast<int>(nftnl_expr_get_u32(immediate, NFTNL_EXPR_IMM_VERDICT))) {
     case NF_ACCEPT: return Accept{};
     case NF_DROP: return Drop{};
     case NFT_RETURN: return Return{};
     case NFT_JUMP: return Jump{chain};
-    default: return Opaque{fmt::format("goto {}", chain)};
+    case NFT_GOTO: return Jump::go_to(chain);
+    case NFT_CONTINUE: return Opaque{};
+    default: return Opaque{"verdict"};
   }
+}
+
+// Native expressions that only test a packet, or count or copy it.
+bool decides_nothing(const nftnl_expr* expression, std::string_view kind) {
+  static constexpr auto kinds = std::to_array<std::string_view>(
+      {"byteorder", "cmp", "connlimit", "dup", "dynset", "exthdr", "fib", "hash", "last", "limit", "numgen",
+       "osf", "quota", "rt", "socket", "xfrm"});
+  if (kind != "lookup") return contains(kinds, kind);
+  return !nftnl_expr_is_set(expression, NFTNL_EXPR_LOOKUP_DREG) ||
+         nftnl_expr_get_u32(expression, NFTNL_EXPR_LOOKUP_DREG) != NFT_REG_VERDICT;
 }
 
 std::string comment_in(const nftnl_rule& rule) {
@@ -67,7 +81,9 @@ class Decoder {
     const auto number = [&](std::uint16_t attribute) { return nftnl_expr_get_u32(expression, attribute); };
     if (kind == "meta" && nftnl_expr_is_set(expression, NFTNL_EXPR_META_DREG)) {
       loaded_ = {.meta_key = number(NFTNL_EXPR_META_KEY)};
-    } else if (kind == "payload") {
+    } else if (kind == "ct" && nftnl_expr_is_set(expression, NFTNL_EXPR_CT_DREG)) {
+      loaded_ = {.conntrack_key = number(NFTNL_EXPR_CT_KEY)};
+    } else if (kind == "payload" && nftnl_expr_is_set(expression, NFTNL_EXPR_PAYLOAD_DREG)) {
       loaded_ = {.base = number(NFTNL_EXPR_PAYLOAD_BASE), .offset = number(NFTNL_EXPR_PAYLOAD_OFFSET)};
     } else if (kind == "bitwise") {
       loaded_.mask = attribute_bytes(expression, NFTNL_EXPR_BITWISE_MASK);
@@ -78,17 +94,10 @@ class Decoder {
       parts_.matches.push_back(ports(attribute_bytes(expression, NFTNL_EXPR_RANGE_FROM_DATA),
                                      attribute_bytes(expression, NFTNL_EXPR_RANGE_TO_DATA),
                                      sense_of(number(NFTNL_EXPR_RANGE_OP) == NFT_RANGE_NEQ)));
-    } else if (kind == "counter") {
-      packets_ = nftnl_expr_get_u64(expression, NFTNL_EXPR_CTR_PACKETS);
     } else if (kind == "match") {
       parts_.add_match(extension_in(expression), family_);
-    } else if (kind == "target") {
-      parts_.set_target(extension_in(expression), family_);
-    } else if (kind == "immediate") {
-      parts_.target = verdict_in(expression);
     } else {
-      loaded_ = {};
-      parts_.matches.emplace_back(Opaque{std::string{kind}});
+      read_statement(expression, kind);
     }
   }
 
@@ -100,15 +109,69 @@ class Decoder {
  private:
   struct Loaded {
     std::optional<std::uint32_t> meta_key;
+    std::optional<std::uint32_t> conntrack_key;
     std::optional<std::uint32_t> base;
     std::uint32_t offset = 0;
     Bytes mask;
   };
 
+  void read_statement(const nftnl_expr* expression, std::string_view kind) {
+    if (kind == "counter") {
+      packets_ = nftnl_expr_get_u64(expression, NFTNL_EXPR_CTR_PACKETS);
+    } else if (kind == "target") {
+      parts_.set_target(extension_in(expression), family_);
+    } else if (kind == "immediate" && nftnl_expr_is_set(expression, NFTNL_EXPR_IMM_VERDICT)) {
+      parts_.target = verdict_in(expression);
+    } else if (kind == "immediate") {
+      constants_[nftnl_expr_get_u32(expression, NFTNL_EXPR_IMM_DREG)] =
+          attribute_bytes(expression, NFTNL_EXPR_IMM_DATA);
+    } else if (auto target = native_target(expression, kind)) {
+      parts_.target = std::move(*target);
+      note_native_form();
+    } else {
+      loaded_ = {};
+      parts_.matches.emplace_back(Opaque{std::string{kind}});
+      if (!decides_nothing(expression, kind)) parts_.target = Opaque{std::string{kind}};
+    }
+  }
+
+  std::optional<Target> native_target(const nftnl_expr* expression, std::string_view kind) {
+    if (kind == "reject") return Opaque{"REJECT"};
+    if (kind == "log") return Opaque{"LOG"};
+    if (kind == "meta") return Opaque{"MARK"};
+    if (kind == "ct") return Opaque{"CONNMARK"};
+    if (kind != "nat" || nftnl_expr_get_u32(expression, NFTNL_EXPR_NAT_TYPE) != NFT_NAT_DNAT)
+      return std::nullopt;
+    const auto address =
+        IpAddress::from_bytes(constants_[nftnl_expr_get_u32(expression, NFTNL_EXPR_NAT_REG_ADDR_MIN)]);
+    const auto port =
+        value_of<std::uint16_t>(constants_[nftnl_expr_get_u32(expression, NFTNL_EXPR_NAT_REG_PROTO_MIN)]);
+    if (!address || !port) return std::nullopt;
+    return Dnat{*address, ntohs(*port)};
+  }
+
+  void note_native_form() {
+    if (!contains(parts_.matches, Match{native_form})) parts_.matches.emplace_back(native_form);
+  }
+
+  // nft tests for a set of states by masking, and comparing with zero. Its lowest bits are xt_conntrack's.
+  Match conntrack_match(Bytes value, Sense sense) {
+    constexpr auto shared_bits = State::invalid | State::established | State::related | State::fresh;
+    const std::uint32_t states = value_of<std::uint32_t>(loaded_.mask).value_or(UINT32_MAX);
+    if (loaded_.conntrack_key != NFT_CT_STATE || value_of<std::uint32_t>(value) != 0 ||
+        states > static_cast<std::uint32_t>(shared_bits))
+      return Opaque{"ct"};
+    note_native_form();
+    return ConnectionState{static_cast<State>(states), sense_of(sense == Sense::is)};
+  }
+
   void compare(Bytes value, Sense sense) {
     if (domain_ == Domain::bridge &&
         loaded_.meta_key == NFT_META_PROTOCOL) {  // guards the address that follows
       family_ = value_of<std::uint16_t>(value) == htons(ETH_P_IPV6) ? Family::ipv6 : Family::ipv4;
+    } else if (loaded_.conntrack_key) {
+      Match match = conntrack_match(value, sense);
+      parts_.matches.push_back(std::move(match));
     } else if (loaded_.meta_key) {
       parts_.matches.push_back(meta_match(value, sense));
     } else if (loaded_.base == NFT_PAYLOAD_NETWORK_HEADER) {
@@ -180,6 +243,7 @@ class Decoder {
   Family family_;
   Protocol protocol_{};
   Loaded loaded_;
+  std::map<std::uint32_t, Bytes> constants_;  // by register
   RuleParts parts_;
   std::uint64_t packets_ = 0;
 };

@@ -36,9 +36,9 @@ std::vector<Hook> built_in_hooks(Family family) {
       {at(Table::filter, "INPUT"), {}, drop_marked, Placement::first},
       {at(Table::filter, "OUTPUT"), {}, drop_marked, Placement::first},
       {at(Table::filter, "FORWARD"), {}, drop_marked, Placement::first},
-      {at(Table::filter, "FORWARD"), {}, isolation, Placement::first},
+      {at(Table::filter, "FORWARD"), {}, isolation, Placement::stay_first},
       {at(Table::filter, "FORWARD"), {}, admin, Placement::first},
-      {at(Table::filter, "FORWARD"), {}, forward, Placement::last},
+      {at(Table::filter, "FORWARD"), {}, forward, Placement::ahead_of_catch_all},
   };
 }
 

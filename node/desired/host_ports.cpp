@@ -60,10 +60,11 @@ void shield_loopback(Ruleset& rules, const Network& network, std::span<const Lin
 std::optional<HostPort> host_port_in(const Rule& rule, Family family) {
   const auto* ports = rule.match<DestinationPorts>();
   const auto* dnat = rule.target_as<Dnat>();
-  if (ports == nullptr || dnat == nullptr) return std::nullopt;
+  // Some versions of nft lose the target when they list a rule and load it back. The port is still taken.
+  if (ports == nullptr || (dnat == nullptr && rule.target_as<Opaque>() == nullptr)) return std::nullopt;
   const auto* destination = rule.match<Destination>();
   return HostPort{{ports->value.protocol, ports->value.first},
-                  dnat->port,
+                  dnat != nullptr ? dnat->port : std::uint16_t{0},
                   destination != nullptr ? destination->value.address() : IpAddress{family}};
 }
 

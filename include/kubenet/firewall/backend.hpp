@@ -26,12 +26,22 @@ struct Insertion {
   std::optional<RuleHandle> before;  // at the end if absent
 };
 
+// Another program's rule, as the reason why an edit moves kubenet's.
+struct Obstacle {
+  enum class Effect { opens, closes };
+
+  Rule rule;
+  std::string ahead_of;
+  Effect effect;
+};
+
 struct ChainEdit {
   ChainId chain;
   bool create = false;
   std::vector<StoredRule> erase;
   std::vector<Insertion> insert;
   bool remove = false;  // the chain itself, which must end up empty and unused
+  std::vector<Obstacle> obstacles;
 };
 
 using Transaction = std::vector<ChainEdit>;

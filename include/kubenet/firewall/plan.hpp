@@ -1,7 +1,7 @@
 // The planner is pure: it sees the tables only as a snapshot.
 #pragma once
 
-#include "kubenet/firewall/backend.hpp"
+#include "kubenet/firewall/obstacles.hpp"
 #include "kubenet/firewall/ruleset.hpp"
 
 namespace kubenet::firewall {
@@ -10,6 +10,8 @@ struct ChainReading {
   bool exists = false;
   std::span<const StoredRule> rules;
   std::size_t weight = 0;  // see Backend::weight(); needed only where no rule is wanted
+  ChainsBeyond beyond;     // where other programs' rules lead, as far as they could stand in kubenet's way
+  bool drops_by_default = false;
 };
 
 // The chains that a plan may change. A chain outside it is taken to exist and to be right.

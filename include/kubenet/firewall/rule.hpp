@@ -64,6 +64,7 @@ enum class State : std::uint16_t {
   invalid = 0x1,
   established = 0x2,
   related = 0x4,
+  fresh = 0x8,
   dnat = 0x80,
   untracked = 0x100
 };
@@ -95,6 +96,10 @@ struct Opaque {
   bool operator==(const Opaque&) const = default;
 };
 
+// Marks a rule that the nft command has put in its own words, as loading `nft list ruleset` back does. It
+// means what it meant, but iptables can no longer read it.
+inline const Opaque native_form{"nftables"};
+
 using Match = std::variant<Source, Destination, InLink, OutLink, IpProtocol, DestinationPorts, SourceSpan,
                            DestinationSpan, ConnectionState, PacketMark, ConnectionMark, Confirmed,
                            LocalDestination, SourceMac, DestinationMac, SentToHost, Opaque>;
@@ -124,8 +129,14 @@ using MarkConnection = MarkChange<struct MarkConnectionTag>;
 
 struct Jump {
   std::string chain;
+  bool is_goto = false;  // only other programs write these
 
   explicit Jump(std::string_view name) : chain(name) {}
+  static Jump go_to(std::string_view name) {
+    Jump jump{name};
+    jump.is_goto = true;
+    return jump;
+  }
   bool operator==(const Jump&) const = default;
 };
 
@@ -158,10 +169,6 @@ class Rule {
   template <typename T>
   [[nodiscard]] const T* target_as() const {
     return std::get_if<T>(&target_);
-  }
-
-  [[nodiscard]] bool refuses_everything() const {
-    return matches_.empty() && (target_as<Drop>() != nullptr || target_ == Target{Opaque{"REJECT"}});
   }
 
   // In the words of iptables-save, without the chain.

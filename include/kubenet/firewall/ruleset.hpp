@@ -72,9 +72,10 @@ struct Ruleset {
 };
 
 enum class Placement {
-  first,       // ahead of other programs' rules when it is added
-  stay_first,  // and put back there when one of theirs could accept a packet earlier
-  last,        // after them, but ahead of a final catch-all
+  first,               // ahead of other programs' rules when it is added
+  stay_first,          // and put back there when one of theirs could let a packet skip it
+  last,                // after them
+  ahead_of_catch_all,  // after them, but ahead of one that refuses all that is left
 };
 
 // A jump that exists while its target has rules: from a built-in chain, or from one that only leads to
