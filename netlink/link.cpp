@@ -1,5 +1,6 @@
 #include "kubenet/netlink/link.hpp"
 
+#include "kubenet/base/file.hpp"
 #include "message.hpp"
 
 #include <linux/if.h>
@@ -27,6 +28,7 @@ std::optional<Link> read_link(const nlmsghdr& message) {
   const auto has = [flags = header.ifi_flags](unsigned flag) { return (flags & flag) != 0; };
   Link link{.index = LinkIndex{header.ifi_index},
             .name = LinkName::trusted(attributes.text(IFLA_IFNAME)),
+            .alias = attributes.text(IFLA_IFALIAS),
             .mtu = attributes.get<std::uint32_t>(IFLA_MTU).value_or(0),
             .mac = MacAddress::from_bytes(attributes.bytes(IFLA_ADDRESS)).value_or(MacAddress{}),
             .up = has(IFF_UP),
@@ -163,6 +165,23 @@ Result<std::vector<Link>> list_links(Socket& socket, std::optional<LinkIndex> ma
   return in_context(socket.dump<Link>(message, read_link), "list the links");
 }
 
+Result<std::vector<Link>> list_links_named(Socket& socket,
+                                           const std::function<bool(const LinkName&)>& wanted) {
+  std::vector<Link> links;
+  // Netlink has no way to ask for names alone.
+  const std::vector<std::string> entries = TRY(list_folder("/proc/sys/net/ipv4/conf"));
+  if (entries.empty()) {  // /proc/sys is hidden
+    links = TRY(list_links(socket));
+    std::erase_if(links, [&](const Link& link) { return !wanted(link.name); });
+  }
+  for (const std::string& entry : entries) {
+    const auto name = LinkName::trusted(entry);
+    if (entry == "all" || entry == "default" || !wanted(name)) continue;
+    if (auto link = TRY(find_link(socket, name))) links.push_back(std::move(*link));
+  }
+  return links;
+}
+
 Status create_bridge(Socket& socket, const LinkName& name, const MacAddress& mac) {
   Message message = link_creation(name);
   message.put_bytes(IFLA_ADDRESS, mac.bytes());
@@ -198,6 +217,7 @@ Status change_link(Socket& socket, const Link& link, const LinkChange& change) {
   message.put(IFLA_MTU, change.mtu);
   message.put(IFLA_MASTER, change.master);
   if (change.mac) message.put_bytes(IFLA_ADDRESS, change.mac->bytes());
+  if (change.alias) message.put_text(IFLA_IFALIAS, *change.alias);
   if (change.port) put_port_flags(message, *change.port);
   if (change.vlan_filtering) {
     put_kind(message, "bridge", [&] { message.put(IFLA_BR_VLAN_FILTERING, *change.vlan_filtering); });

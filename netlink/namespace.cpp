@@ -1,9 +1,11 @@
 #include "kubenet/netlink/namespace.hpp"
 
 #include "kubenet/base/log.hpp"
+#include "message.hpp"
 
 #include <fcntl.h>
 #include <linux/magic.h>
+#include <linux/net_namespace.h>
 #include <linux/nsfs.h>
 #include <sched.h>
 #include <sys/ioctl.h>
@@ -50,6 +52,11 @@ Result<bool> same_file(const FileDescriptor& a, const FileDescriptor& b) {
   return first.st_dev == second.st_dev && first.st_ino == second.st_ino;
 }
 
+std::optional<NamespaceId> read_namespace_id(const nlmsghdr& reply) {
+  const auto id = Reply<rtgenmsg>{reply}.attributes.get<NamespaceId>(NETNSA_NSID);
+  return id == NamespaceId{NETNSA_NSID_NOT_ASSIGNED} ? std::nullopt : id;
+}
+
 }  // namespace
 
 Result<Namespace> Namespace::open(const Path& path) {
@@ -64,6 +71,10 @@ Result<Namespace> Namespace::open(const Path& path) {
   return Namespace{std::move(here), std::move(there), std::move(socket)};
 }
 
+Result<std::optional<NamespaceId>> Namespace::id_of_opener() {
+  return namespace_id(socket_, here_.get());
+}
+
 Status Namespace::run(const std::function<Status()>& work) const {
   return inside(there_, here_, work);
 }
@@ -74,6 +85,20 @@ Status in_scratch_namespace(const std::function<Status()>& work) {
     return fail_errno("make a network namespace to try the kernel's modules in");
   const Visit visit{here};
   return work();
+}
+
+Result<std::vector<NamespaceId>> list_namespace_ids(Socket& socket) {
+  const Message message{RTM_GETNSID, NLM_F_DUMP, rtgenmsg{}};
+  return in_context(socket.dump<NamespaceId>(message, read_namespace_id), "list the namespaces");
+}
+
+Result<std::optional<NamespaceId>> namespace_id(Socket& socket, int namespace_fd) {
+  Message message{RTM_GETNSID, 0, rtgenmsg{}};
+  message.put(NETNSA_FD, namespace_fd);
+  std::optional<NamespaceId> id;
+  TRY(in_context(socket.request(message, [&](const nlmsghdr& reply) { id = read_namespace_id(reply); }),
+                 "look up a namespace"));
+  return id;
 }
 
 }  // namespace kubenet::netlink

@@ -4,7 +4,7 @@
 #include "kubenet/netlink/address.hpp"
 #include "kubenet/netlink/route.hpp"
 #include "kubenet/node/apply/applier.hpp"
-#include "kubenet/node/apply/survey.hpp"
+#include "kubenet/node/apply/held_addresses.hpp"
 #include "kubenet/node/ops/delegate.hpp"
 
 namespace kubenet {

@@ -15,7 +15,7 @@ Status sweep_invalid(Node& node, const Call& call) {
   Sweep sweep{node, Mode::apply, judge};
   sweep.records([&](const Attachment& pod) { return pod.key.network == call.config.network.name; });
   sweep.leases(call.config.network);
-  sweep.nameless();
+  sweep.unrecorded_remains();
   TRY(sweep.outcome());
   return {};
 }

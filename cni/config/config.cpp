@@ -1,4 +1,5 @@
 #include "kubenet/base/collections.hpp"
+#include "kubenet/node/store/leases.hpp"
 #include "sections.hpp"
 
 #include <net/if.h>
@@ -118,7 +119,8 @@ Config read_config(const Field& root) {
   config.log_file = read_path(root["logFile"]);
   if (network.addressing == Addressing::host_local) {
     const Path data_folder = read_path(root["ipam"]["dataDir"]);
-    network.lease_folder = (data_folder.empty() ? "/var/lib/cni/networks" : data_folder) / network.name.str();
+    network.lease_folder =
+        (data_folder.empty() ? Path{default_data_folder} : data_folder) / network.name.str();
     config.pod.resolv_conf = read_path(root["ipam"]["resolvConf"]);
     config.pod.routes = root["ipam"]["routes"].each(read_route);
   }

@@ -1,6 +1,6 @@
 #include "kubenet/cni/ipam/address_book.hpp"
 
-#include "kubenet/node/apply/survey.hpp"
+#include "kubenet/node/apply/held_addresses.hpp"
 #include "kubenet/node/desired/port.hpp"
 
 namespace kubenet {
@@ -8,7 +8,7 @@ namespace kubenet {
 // Those of pods on this bridge, or that were on it before it was deleted.
 Result<std::set<IpAddress>> TakenAddresses::surveyed_addresses() {
   std::set<IpAddress> held;
-  for (const Holder& holder : TRY(survey(node_->socket()))) {
+  for (const PodVeth& holder : TRY(list_pod_veths(node_->socket()))) {
     if (!holder.port.master || (*bridge_ && holder.port.master == (*bridge_)->index))
       held.insert(holder.addresses.begin(), holder.addresses.end());
   }

@@ -48,7 +48,8 @@ Command gc_command() {
       .summary = "Release what dead pods hold",
       .description =
           "A pod is dead when its veth on the node is gone and no ADD for it is running. A lease without a "
-          "record is released only when no pod on the bridge holds its address.",
+          "record is released only when no pod on the node can be its holder, whichever plugin made that "
+          "pod.",
       .examples = {{"List the dead pods", "kubenetctl gc --dry-run"}},
       .flags = std::move(flags),
       .run = [options] { return collect_garbage(*options); },

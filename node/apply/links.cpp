@@ -3,8 +3,8 @@
 #include "kubenet/base/collections.hpp"
 #include "kubenet/netlink/address.hpp"
 #include "kubenet/node/apply/bridge.hpp"
+#include "kubenet/node/apply/held_addresses.hpp"
 #include "kubenet/node/apply/port.hpp"
-#include "kubenet/node/apply/survey.hpp"
 #include "kubenet/node/store/leases.hpp"
 
 namespace kubenet {
@@ -20,11 +20,11 @@ Status repair_idle_port(Node& node, const DesiredPort& port, const Link& bridge,
   return ignoring(repair_port(node.socket(), port, *veth, bridge, repairs), ENODEV);
 }
 
-bool holds_lease_on(const Holder& holder, const LinkName& bridge, std::span<const Network> networks) {
+bool holds_lease_on(const PodVeth& veth, const LinkName& bridge, std::span<const Network> networks) {
   return std::ranges::any_of(networks, [&](const Network& network) {
     const LeaseFolder leases{network.settings.lease_folder};
     return network.settings.bridge == bridge && !network.settings.vlan && leases.exists() &&
-           std::ranges::any_of(holder.addresses,
+           std::ranges::any_of(veth.addresses,
                                [&](const IpAddress& address) { return leases.is_leased(address); });
   });
 }
@@ -35,15 +35,15 @@ Status reattach_orphans(Node& node, std::span<const DesiredPort> ports, std::spa
   const DesiredPort* model =
       find_where(ports, [&](const DesiredPort& port) { return port.bridge == bridge.name; });
   const auto flags = model != nullptr ? model->membership.flags : netlink::PortFlags{};
-  for (const Holder& holder : TRY(survey(node.socket()))) {
-    if (holder.port.master || !holder.port.name.str().starts_with("veth") ||
-        !holds_lease_on(holder, bridge.name, networks))
+  for (const PodVeth& veth : TRY(list_pod_veths(node.socket()))) {
+    if (veth.port.master || !veth.port.name.str().starts_with("veth") ||
+        !holds_lease_on(veth, bridge.name, networks))
       continue;
     // The ptp plugin routes to its pods through an address on the veth.
-    if (std::ranges::any_of(TRY(netlink::list_addresses(node.socket(), holder.port.index)),
+    if (std::ranges::any_of(TRY(netlink::list_addresses(node.socket(), veth.port.index)),
                             &netlink::Address::global))
       continue;
-    LinkRepairs port{node.socket(), holder.port, fmt::format("link {}", printable(holder.port.name.str())),
+    LinkRepairs port{node.socket(), veth.port, fmt::format("link {}", printable(veth.port.name.str())),
                      repairs};
     TRY(port.join(bridge, {flags}));
   }

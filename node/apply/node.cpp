@@ -1,7 +1,7 @@
 #include "kubenet/node/apply/node.hpp"
 
 #include "kubenet/base/collections.hpp"
-#include "kubenet/netlink/address.hpp"
+#include "kubenet/node/apply/held_addresses.hpp"
 
 #include <fcntl.h>
 
@@ -73,7 +73,7 @@ std::vector<Attachment> Node::live_pods(Failures& unreadable) {
 
 Result<std::vector<IpAddress>> Node::addresses(std::span<const Network> networks) {
   // The gateways that an IPAM plugin gives are in no record, so there the whole link is left out.
-  std::vector<netlink::LinkIndex> left_out{netlink::loopback_index};
+  std::vector<netlink::LinkIndex> left_out;
   for (const Network& network : networks) {
     const auto link =
         TRY(netlink::find_link(socket_, gateway_link(network.settings.bridge, network.settings.vlan)));
@@ -81,10 +81,9 @@ Result<std::vector<IpAddress>> Node::addresses(std::span<const Network> networks
       left_out.push_back(link->index);
   }
   std::vector<IpAddress> own;
-  for (const netlink::Address& address : TRY(netlink::list_addresses(socket_))) {
+  for (const netlink::Address& address : TRY(node_addresses(socket_))) {
     const IpAddress& ip = address.cidr.address();
-    if (address.global && !contains(left_out, address.link) && !is_pod_gateway(ip, networks))
-      own.push_back(ip);
+    if (!contains(left_out, address.link) && !is_pod_gateway(ip, networks)) own.push_back(ip);
   }
   return own;
 }

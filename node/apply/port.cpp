@@ -42,7 +42,7 @@ Status repair_egress(netlink::Socket& socket, const DesiredPort& port, const net
                         [&] { return netlink::redirect_ingress(socket, veth, *ifb); });
 }
 
-// No difference is reported, as an old kernel has no such names and is surveyed instead.
+// No difference is reported, as an old kernel has no such names, and there ADD asks the pods instead.
 Status claim_addresses(netlink::Socket& socket, const DesiredPort& port, const Link& veth) {
   for (const auto& [name, address] : port.claims) {
     if (contains(veth.alternative_names, name)) continue;

@@ -17,7 +17,7 @@ Result<std::vector<Collected>> collect_dead(Node& node, Mode mode,
   Sweep sweep{node, mode};
   sweep.records([](const Attachment&) { return true; });
   for (const NetworkSettings& network : networks) sweep.leases(network);
-  sweep.nameless();
+  sweep.unrecorded_remains();
   return sweep.outcome();
 }
 

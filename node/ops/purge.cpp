@@ -8,19 +8,15 @@
 namespace kubenet {
 namespace {
 
-// kubenet's pods wherever they are, and other plugins' pods on its bridges.
-Result<std::vector<std::string>> attached_pods(Node& node, std::span<const NetworkSettings> networks) {
+// kubenet's own pods, with a record or without.
+Result<std::vector<std::string>> attached_pods(Node& node) {
   std::vector<std::string> names;
   Failures unreadable;
   for (const Attachment& pod : node.live_pods(unreadable)) names.push_back(printable(pod.display_name()));
   TRY(unreadable.status());
-  const std::vector<netlink::Link> links = TRY(netlink::list_links(node.socket()));
-  for (const netlink::Link& link : links) {
+  for (const netlink::Link& link : TRY(netlink::list_links(node.socket()))) {
     const auto id = AttachmentId::of_veth(link.name);
-    const auto* bridge =
-        find_where(links, [&](const netlink::Link& other) { return other.index == link.master; });
-    const bool is_guest = bridge != nullptr && contains(networks, bridge->name, &NetworkSettings::bridge);
-    if (leads_to_pod(link) && (id ? !node.store().has(*id) : is_guest))
+    if (id && leads_to_pod(link) && !node.store().has(*id))
       names.push_back("the pod behind " + printable(link.name.str()));
   }
   return names;
@@ -37,7 +33,7 @@ Status remove_pods(Node& node, std::span<const NetworkSettings> networks, Repair
   }
   Sweep rest{node, Mode::apply};
   for (const NetworkSettings& network : networks) rest.leases(network);
-  rest.nameless();
+  rest.unrecorded_remains();
   for (const Sweep* sweep : {&ours, &rest}) {
     for (const Collected& pod : TRY(sweep->outcome()))
       repairs.note({Difference::Kind::surplus, "pod " + printable(pod.name)});
@@ -77,7 +73,7 @@ Result<std::vector<Difference>> purge(Node& node, AttachedPods pods,
   TRY(unreadable.status());
   std::vector<NetworkSettings> networks{unrecorded.begin(), unrecorded.end()};
   for (const Network& network : recorded) networks.push_back(network.settings);
-  if (const auto names = TRY(attached_pods(node, networks)); !names.empty() && pods == AttachedPods::refuse) {
+  if (const auto names = TRY(attached_pods(node)); !names.empty() && pods == AttachedPods::refuse) {
     return fail(Errc::taken, "pods are still attached: {}", fmt::join(names, ", "));
   }
   Repairs repairs{Mode::apply};

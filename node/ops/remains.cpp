@@ -28,11 +28,11 @@ Status find_guest_links(Node& node, const NetworkSettings& network, const LinkNa
   if (!bridge) return {};
   const bool leases_prove_it = network.addressing == Addressing::host_local;
   if (leases_prove_it && !remains.addresses.empty()) {
-    for (const Holder& holder : TRY(survey(node.socket()))) {
+    for (const PodVeth& veth : TRY(list_pod_veths(node.socket()))) {
       const auto is_leased = [&](const IpAddress& address) { return contains(remains.addresses, address); };
-      if (holder.is_guest() && holder.port.master == bridge->index &&
-          std::ranges::any_of(holder.addresses, is_leased)) {
-        remains.guest_links.push_back(holder.port.name);
+      if (veth.is_guest() && veth.port.master == bridge->index &&
+          std::ranges::any_of(veth.addresses, is_leased)) {
+        remains.guest_links.push_back(veth.port.name);
       }
     }
   }

@@ -7,9 +7,8 @@
 namespace kubenet {
 namespace {
 
-bool holds_any(const Holder& pod, std::span<const IpAddress> addresses) {
-  return std::ranges::any_of(addresses,
-                             [&](const IpAddress& address) { return contains(pod.addresses, address); });
+AttachmentKey key_of(const NetworkSettings& network, const LeaseHolder& holder) {
+  return {network.name, holder.container, holder.ifname.value_or(LinkName{})};
 }
 
 Result<std::vector<AttachmentId>> owners_of_rules(Node& node) {
@@ -49,10 +48,10 @@ void Sweep::leases(const NetworkSettings& network) {
   failures_.note(sweep_torn_leases(network));
 }
 
-void Sweep::nameless() {
+void Sweep::unrecorded_remains() {
   const auto ids = ids_in_any_trace(*node_);
   if (!failures_.note(ids)) return;
-  for (const AttachmentId& id : *ids) failures_.note(sweep_nameless(id));
+  for (const AttachmentId& id : *ids) failures_.note(sweep_unrecorded(id));
 }
 
 Result<std::vector<Collected>> Sweep::outcome() const {
@@ -75,32 +74,35 @@ Status Sweep::sweep_record(const AttachmentId& id) {
 Status Sweep::sweep_leases(const NetworkSettings& network) {
   std::map<LeaseHolder, std::vector<IpAddress>> by_holder;
   for (const auto& [address, holder] : TRY(LeaseFolder{network.lease_folder}.leases())) {
-    if (holder && holder->ifname) by_holder[*holder].push_back(address);
+    if (!holder || !holder->ifname || judge_(*holder) == Verdict::keep) continue;
+    if (!TRY(node_->store().attachment(key_of(network, *holder).id()))) by_holder[*holder].push_back(address);
   }
-  const std::vector<Holder> pods = TRY(survey(node_->socket()));
+  if (by_holder.empty()) return {};
+  const PodScan scan = TRY(PodScan::run(node_->socket(), network));
   for (auto& [holder, addresses] : by_holder)
-    failures_.note(sweep_holder(network, holder, std::move(addresses), pods));
+    failures_.note(sweep_holder(network, holder, std::move(addresses), scan));
   return {};
 }
 
 Status Sweep::sweep_holder(const NetworkSettings& network, const LeaseHolder& holder,
-                           std::vector<IpAddress> addresses, std::span<const Holder> pods) {
-  const AttachmentKey key{network.name, holder.container, holder.ifname.value_or(LinkName{})};
-  const Verdict verdict = judge_(holder);
-  const auto idle = verdict == Verdict::keep ? std::nullopt : TRY(node_->try_lock_attachment(key.id()));
+                           std::vector<IpAddress> addresses, const PodScan& scan) {
+  const AttachmentKey key = key_of(network, holder);
+  const auto idle = TRY(node_->try_lock_attachment(key.id()));
   if (!idle || TRY(node_->store().attachment(key.id()))) return {};
 
-  const auto is_held = [&](const Holder& pod) { return holds_any(pod, addresses); };
+  const auto may_be_in_use = [&](const IpAddress& address) {
+    return scan.may_be_in_use(network.lease_folder, {address, holder});
+  };
   Remains remains{.id = key.id(), .key = key, .lease_folder = network.lease_folder, .addresses = addresses};
-  if (TRY(node_->is_alive(key.id())) || std::ranges::any_of(pods, is_held)) {
-    if (verdict == Verdict::if_dead) return {};
+  if (const bool has_veth = TRY(node_->is_alive(key.id()));
+      has_veth || std::ranges::any_of(addresses, may_be_in_use)) {
+    if (judge_(holder) == Verdict::if_dead) return {};
     remains = TRY(Remains::find(*node_, key, network, ""));
     // A pod that is not to go with this attachment keeps its address, whatever the lease says.
-    const auto is_another = [&](const Holder& pod) {
-      return is_held(pod) && pod.port.name != key.id().veth() &&
-             !contains(remains.guest_links, pod.port.name);
-    };
-    if (std::ranges::any_of(pods, is_another)) return {};
+    std::vector<LinkName> leaving = remains.guest_links;
+    if (has_veth) leaving.push_back(key.id().veth());
+    const auto stays_held = [&](const IpAddress& address) { return scan.is_held(address, leaving); };
+    if (leaving.empty() || std::ranges::any_of(addresses, stays_held)) return {};
   }
   return finish(std::move(remains), {network.name, holder.container.str(), std::move(addresses)});
 }
@@ -113,11 +115,11 @@ Status Sweep::sweep_torn_leases(const NetworkSettings& network) {
 
   Applier applier = TRY(Applier::begin(*node_, Mode::dry_run));  // no ADD writes a lease meanwhile
   const Lock lease_lock = TRY(lock_if_possible(folder.lock()));
+  const PodScan scan = TRY(PodScan::run(node_->socket(), network));
   std::vector<IpAddress> held;
-  for (Holder& pod : TRY(survey(node_->socket()))) append(held, std::move(pod.addresses));
   for (const Attachment& pod : applier.live_pods()) append(held, Remains::of(pod).addresses);
   for (const Lease& lease : TRY(folder.leases())) {
-    if (!is_torn(lease) || contains(held, lease.address) ||
+    if (!is_torn(lease) || contains(held, lease.address) || scan.may_be_in_use(network.lease_folder, lease) ||
         (lease.holder && judge_(*lease.holder) == Verdict::keep))
       continue;
     if (mode_ == Mode::apply) TRY(folder.remove(lease.address));
@@ -128,7 +130,7 @@ Status Sweep::sweep_torn_leases(const NetworkSettings& network) {
   return {};
 }
 
-Status Sweep::sweep_nameless(const AttachmentId& id) {
+Status Sweep::sweep_unrecorded(const AttachmentId& id) {
   const auto idle = TRY(node_->try_lock_attachment(id));
   if (!idle || TRY(node_->is_alive(id)) || TRY(node_->store().attachment(id))) return {};
   return finish({.id = id}, {.name = id.veth().str()});

@@ -24,7 +24,7 @@ constexpr std::array private_calls{
     SYS_getpid, SYS_getrandom, SYS_getsockname, SYS_getsockopt, SYS_gettid, SYS_lseek, SYS_madvise, SYS_mmap,
     SYS_mprotect, SYS_munmap, SYS_newfstatat, SYS_pipe2, SYS_pread64, SYS_prlimit64, SYS_read, SYS_readlinkat,
     SYS_recvfrom, SYS_recvmsg, SYS_rseq, SYS_rt_sigaction, SYS_rt_sigprocmask, SYS_set_robust_list,
-    SYS_set_tid_address, SYS_setns, SYS_sigaltstack, SYS_socket, SYS_umask};
+    SYS_set_tid_address, SYS_setns, SYS_sigaltstack, SYS_socket, SYS_umask, SYS_ioctl, SYS_sysinfo};
 // clang-format on
 
 template <typename T>

@@ -27,7 +27,8 @@ enum class LinkLocalMode : std::uint8_t { from_mac = 0, none = 1 };
 struct Link {
   LinkIndex index{};
   LinkName name;
-  std::string kind;  // "bridge", "veth", ...; empty for hardware
+  std::string kind;   // "bridge", "veth", ...; empty for hardware
+  std::string alias;  // a free text
   std::uint32_t mtu = 0;
   MacAddress mac;
   bool up = false;           // administratively
@@ -59,6 +60,7 @@ inline Link loopback_link() {
 struct LinkChange {
   std::optional<std::uint32_t> mtu;
   std::optional<MacAddress> mac;
+  std::optional<std::string> alias;
   std::optional<LinkIndex> master;
   std::optional<bool> promiscuous;
   std::optional<bool> up;
@@ -89,6 +91,11 @@ Result<Link> get_link(Socket& socket, const LinkName& name);
 
 // All links, or the ports of one bridge.
 Result<std::vector<Link>> list_links(Socket& socket, std::optional<LinkIndex> master = {});
+
+// The links of this thread's namespace whose names pass the test. Where few do, this costs a small part of
+// list_links().
+Result<std::vector<Link>> list_links_named(Socket& socket,
+                                           const std::function<bool(const LinkName&)>& wanted);
 
 // New links are down.
 Status create_bridge(Socket& socket, const LinkName& name, const MacAddress& mac);

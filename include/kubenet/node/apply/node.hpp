@@ -36,7 +36,8 @@ class Node {
   Result<bool> is_alive(const AttachmentId& id);
   std::vector<Attachment> live_pods(Failures& unreadable);
 
-  // The global addresses of the node itself, which leaves out the gateways of `networks` and what is on `lo`.
+  // The global addresses of the node itself, which leaves out the gateways of `networks`, what is on `lo`,
+  // and the Service addresses of IPVS.
   Result<std::vector<IpAddress>> addresses(std::span<const Network> networks);
 
  private:

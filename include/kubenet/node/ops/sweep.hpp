@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kubenet/node/apply/pod_scan.hpp"
 #include "kubenet/node/ops/collect.hpp"
 #include "kubenet/node/ops/teardown.hpp"
 #include "kubenet/node/store/leases.hpp"
@@ -19,11 +20,11 @@ class Sweep {
 
   void records(const std::function<bool(const Attachment&)>& concerns);
 
-  // Those that no record explains. They are free only when no pod holds their address.
+  // Those that no record explains. They are free only when no pod on the node can be their holder.
   void leases(const NetworkSettings& network);
 
   // Torn records, rules and ifb links that have outlived their pod.
-  void nameless();
+  void unrecorded_remains();
 
   // All failures, or else what was collected.
   [[nodiscard]] Result<std::vector<Collected>> outcome() const;
@@ -31,10 +32,10 @@ class Sweep {
  private:
   Status sweep_record(const AttachmentId& id);
   Status sweep_holder(const NetworkSettings& network, const LeaseHolder& holder,
-                      std::vector<IpAddress> addresses, std::span<const Holder> pods);
+                      std::vector<IpAddress> addresses, const PodScan& scan);
   Status sweep_leases(const NetworkSettings& network);
   Status sweep_torn_leases(const NetworkSettings& network);
-  Status sweep_nameless(const AttachmentId& id);
+  Status sweep_unrecorded(const AttachmentId& id);
   Status finish(Remains remains, Collected entry);
 
   Node* node_;

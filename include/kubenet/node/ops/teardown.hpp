@@ -1,7 +1,7 @@
 #pragma once
 
+#include "kubenet/node/apply/held_addresses.hpp"
 #include "kubenet/node/apply/node.hpp"
-#include "kubenet/node/apply/survey.hpp"
 #include "kubenet/node/ops/delegate.hpp"
 
 namespace kubenet {

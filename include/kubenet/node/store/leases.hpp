@@ -5,6 +5,9 @@
 
 namespace kubenet {
 
+// Where host-local keeps a folder of leases for each network, unless `dataDir` says otherwise.
+inline constexpr std::string_view default_data_folder = "/var/lib/cni/networks";
+
 struct LeaseHolder {
   ContainerId container;
   std::optional<LinkName> ifname;  // early versions of host-local wrote none
