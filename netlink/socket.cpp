@@ -46,8 +46,10 @@ Result<Socket> Socket::open(Bus bus) {
   }
   set_option(socket.fd(), SOL_NETLINK, NETLINK_CAP_ACK, 1);
   set_option(socket.fd(), SOL_NETLINK, NETLINK_EXT_ACK, 1);
-  if (bus == Bus::route)
-    set_option(socket.fd(), SOL_NETLINK, NETLINK_GET_STRICT_CHK, 1);  // lets dumps be filtered
+  // This lets dumps be filtered. Linux has it from 4.20.
+  if (bus == Bus::route && set_option(socket.fd(), SOL_NETLINK, NETLINK_GET_STRICT_CHK, 1) != 0 &&
+      errno != ENOPROTOOPT)
+    return fail_errno("open a netlink socket");
   return socket;
 }
 

@@ -99,7 +99,7 @@ Status Admission::remember_change(const Records& records, const Network& network
     }
     change_ = std::move(change);
   }
-  change_->after = network;
+  change_->proposed = network;
   return {};
 }
 
@@ -117,11 +117,13 @@ Status Admission::reserve(Applier& applier, Attachment& pod, const std::optional
 
   const Lock lease_lock = uses_leases ? TRY(leases.lock()) : Lock{};
   if (uses_leases) {
-    TakenAddresses taken{*node_, pod, bridge, trusted && !trusted->has_guests, others};
+    TakenAddresses taken = TRY(TakenAddresses::gather(*node_, applier, pod, trusted.has_value()));
     pod.addresses =
         TRY(choose_addresses(network.range_sets(), config_->pod.requested_addresses,
                              {[&](std::size_t set) { return leases.last_reserved(set); },
                               [&](const IpAddress& address) { return taken.contains(address); }}));
+  } else {
+    TRY(check_given_addresses_are_free(*node_, applier, pod));
   }
   TRY(check_ipv6(pod, network));
   const Eviction eviction = TRY(
@@ -130,6 +132,8 @@ Status Admission::reserve(Applier& applier, Attachment& pod, const std::optional
 
   // The record comes first: whatever a kill leaves from here on, DEL finds through it.
   has_begun_ = true;
+  if (change_) change_->after = change_->proposed;
+  TRY(alert_overlapping_networks(*node_, applier.records().networks, pod));
   TRY(applier.save(pod));
   if (uses_leases) TRY(write_leases(pod));
   for (const Cidr& address : eviction.addresses)

@@ -28,6 +28,7 @@ class Admission {
     std::optional<std::vector<Gate>> gates_before;
     std::vector<AttachmentId> earlier_pods;
     bool had_bridge = false;
+    Network proposed;  // by the admission under way, which may yet be refused
     Network after;
   };
 

@@ -50,14 +50,6 @@ Status reattach_orphans(Node& node, std::span<const DesiredPort> ports, std::spa
   return {};
 }
 
-Result<AppliedBridge> as_applied(netlink::Socket& socket, const Link& bridge) {
-  const auto is_guest = [](const Link& port) {
-    return leads_to_pod(port) && !AttachmentId::of_veth(port.name);
-  };
-  const bool has_guests = std::ranges::any_of(TRY(netlink::list_links(socket, bridge.index)), is_guest);
-  return AppliedBridge{bridge.name, static_cast<std::uint32_t>(bridge.index), has_guests};
-}
-
 }  // namespace
 
 std::vector<AppliedBridge> repair_links(Node& node, const DesiredNetworks& desired,
@@ -73,7 +65,7 @@ std::vector<AppliedBridge> repair_links(Node& node, const DesiredNetworks& desir
       if (port.bridge == wanted.name) failures.note(repair_idle_port(node, port, *bridge, repairs));
     }
     if (!found) failures.note(reattach_orphans(node, desired.ports, networks, *bridge, repairs));
-    in_order.push_back(TRY(as_applied(node.socket(), *bridge)));
+    in_order.push_back({bridge->name, static_cast<std::uint32_t>(bridge->index)});
     return {};
   };
   for (const DesiredBridge& wanted : desired.bridges) failures.note(repair_with_ports(wanted));

@@ -31,7 +31,6 @@ Result<std::vector<HostPort>> remove_rules(Node& node, const Remains& remains) {
       TRY(applier.remove_rules(remains.id, record_tells ? &*remains.record : nullptr));
   if (remains.key && remains.search_widely)
     append(edits, TRY(reference::remove_rules(*TRY(applier.firewall()), *remains.key, remains.addresses)));
-  if (!remains.guest_links.empty()) TRY(applier.distrust_networks());  // it may have been the last guest
   applier.finish();
 
   std::vector<HostPort> ports = remains.record ? remains.record->port.host_ports : std::vector<HostPort>{};

@@ -148,7 +148,6 @@ void keys(Is<ChainWeight> auto& entry, auto&& key) {
 void keys(Is<AppliedBridge> auto& bridge, auto&& key) {
   key("name", bridge.name);
   key("index", bridge.index);
-  key("hasGuests", bridge.has_guests);
 }
 
 void keys(Is<Applied> auto& applied, auto&& key) {

@@ -13,7 +13,6 @@ struct ChainWeight {
 struct AppliedBridge {
   LinkName name;
   std::uint32_t index = 0;
-  bool has_guests = false;  // pods that another plugin attached, whose addresses only a survey finds
 };
 
 // How the networks, or the gates, looked in the kernel when they last matched their records.
