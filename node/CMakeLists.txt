@@ -12,7 +12,8 @@ add_library(kubenet_node STATIC
   apply/applier.cpp apply/bridge.cpp apply/difference.cpp apply/gates.cpp apply/links.cpp apply/mtu.cpp
   apply/networks.cpp apply/news.cpp apply/node.cpp apply/peers.cpp apply/port.cpp apply/probe.cpp
   apply/reference.cpp apply/rules.cpp apply/sysctls.cpp
-  apply/held_addresses.cpp apply/pod_scan.cpp apply/process_scan.cpp
+  apply/bridge_owner.cpp apply/held_addresses.cpp apply/pod_scan.cpp apply/process_scan.cpp
+  apply/subnet_conflicts.cpp
 
   ops/collect.cpp ops/delegate.cpp ops/port_owners.cpp ops/purge.cpp ops/remains.cpp ops/report.cpp
   ops/modules.cpp ops/sweep.cpp ops/sync.cpp ops/teardown.cpp)

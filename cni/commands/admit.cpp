@@ -5,7 +5,9 @@
 #include "kubenet/cni/ipam/host_local.hpp"
 #include "kubenet/netlink/address.hpp"
 #include "kubenet/node/apply/bridge.hpp"
+#include "kubenet/node/apply/bridge_owner.hpp"
 #include "kubenet/node/apply/mtu.hpp"
+#include "kubenet/node/apply/subnet_conflicts.hpp"
 #include "kubenet/node/apply/sysctls.hpp"
 #include "kubenet/node/ops/port_owners.hpp"
 
@@ -39,24 +41,16 @@ Status check_ipv6(const Attachment& pod, const Network& network) {
   return fail(Errc::config, "mtu: {} is too small for IPv6, which needs {}", pod.mtu, least_ipv6_mtu);
 }
 
-// The addresses that must leave the gateway link, for a config that allows it.
-struct Eviction {
-  Link link;
-  std::vector<Cidr> addresses;
-};
-
-Result<Eviction> room_for_gateways(netlink::Socket& socket, const Attachment& pod,
-                                   const std::optional<Link>& bridge, std::span<const Network> networks,
-                                   bool force_address) {
-  const LinkName name = gateway_link(pod.bridge, pod.port.vlans.native);
-  const auto link = name == pod.bridge ? bridge : TRY(netlink::find_link(socket, name));
-  if (!link || !pod.node_is_gateway) return Eviction{};
-  std::vector<Cidr> in_the_way = TRY(addresses_in_the_way(socket, pod, *link, networks));
-  if (in_the_way.empty() || force_address) return Eviction{*link, std::move(in_the_way)};
-  return fail(Errc::config,
-              "bridge: {} already has the address {}, and not {}; set forceAddress to replace it, or use "
-              "another bridge",
-              name, in_the_way.front(), fmt::join(gateway_addresses(pod), ", "));
+Status protect_operators_mtu(netlink::Socket& socket, const Link& bridge, const Attachment& pod,
+                             std::span<const Network> networks) {
+  if (is_own_bridge(bridge, desired_bridge(bridge.name, networks, {}))) return {};
+  if (pod.mtu > bridge.mtu) {
+    log::warn(
+        "the pod's MTU {} is above the {} of the bridge {}, which kubenet did not make and leaves as it is; "
+        "raise that or lower mtu",
+        pod.mtu, bridge.mtu, bridge.name);
+  }
+  return pin_bridge_mtu(socket, bridge, pod.mtu);
 }
 
 Status write_leases(const Attachment& pod) {
@@ -79,11 +73,13 @@ Result<Link> Admission::admit(Attachment& pod) {
     pod.mtu =
         config_->network.mtu ? *config_->network.mtu : TRY(automatic_mtu(node_->socket(), network, bridge));
 
-  const bool needs_pinning = TRY(adopt_bridge_mac(network, bridge, applier.records().networks));
+  const bool needs_pinning =
+      TRY(remember_bridge(node_->socket(), network, bridge, applier.records().networks));
   TRY(remember_change(applier.records(), network, bridge.has_value()));
   TRY(applier.configure(network, config_->gates));
   TRY(reserve(applier, pod, bridge));
   if (needs_pinning) TRY(pin_bridge_mac(node_->socket(), network, bridge));
+  if (bridge) TRY(protect_operators_mtu(node_->socket(), *bridge, pod, applier.records().networks));
   TRY(apply(applier, pod));
   return netlink::get_link(node_->socket(), pod.bridge);
 }

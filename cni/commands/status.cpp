@@ -2,6 +2,7 @@
 #include "kubenet/base/collections.hpp"
 #include "kubenet/cni/ipam/host_local.hpp"
 #include "kubenet/node/apply/bridge.hpp"
+#include "kubenet/node/apply/subnet_conflicts.hpp"
 #include "kubenet/node/apply/sysctls.hpp"
 #include "kubenet/node/ops/collect.hpp"
 #include "kubenet/node/ops/delegate.hpp"
@@ -43,6 +44,7 @@ Status check_ready(Node& node, const Call& call) {
   const Network network = updated_network(records, call.config.for_node());
   const auto is_ipv6 = [](const Range& range) { return range.subnet.family() == Family::ipv6; };
   if (std::ranges::any_of(network.ranges(), is_ipv6)) TRY(check_ipv6_is_enabled(network));
+  TRY(check_ranges_fit_node(node.socket(), network));
   return check_ranges_have_room(node, network);
 }
 

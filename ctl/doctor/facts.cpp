@@ -3,6 +3,7 @@
 #include "kubenet/base/collections.hpp"
 #include "kubenet/firewall/reader.hpp"
 #include "kubenet/netlink/sysctl.hpp"
+#include "kubenet/node/apply/subnet_conflicts.hpp"
 #include "kubenet/node/ops/modules.hpp"
 
 #include <unistd.h>
@@ -64,6 +65,18 @@ Status learn_modules(Node& node, Facts& facts) {
     }
     facts.missing_modules.for_networks.merge(TRY(std::move(missing)));
     facts.missing_modules.for_capabilities.merge(TRY(missing_for_capabilities(node, config)));
+  }
+  return {};
+}
+
+Status learn_range_conflicts(netlink::Socket& socket, Facts& facts) {
+  for (const NetworkSettings& network : facts.folder.networks()) {
+    const Network as_configured{.settings = network};
+    const Status fits = check_ranges_fit_node(socket, as_configured).and_then([&] {
+      return check_no_link_shares_ranges(socket, as_configured);
+    });
+    if (!fits && fits.error().code != Errc::config) return fits;
+    if (!fits) facts.range_conflicts[network.name] = fits.error().message;
   }
   return {};
 }
@@ -132,6 +145,7 @@ Result<Facts> gather_facts(Node& node, const Path& conf_folder, const Path& bin_
   attempt(learn_leftovers(node, facts));
   attempt(learn_modules(node, facts));
   attempt(learn_links(node.socket(), facts));
+  attempt(learn_range_conflicts(node.socket(), facts));
   attempt(learn_foreign_rules(firewall::nft_backend(), facts.foreign[firewall::BackendKind::nft]));
   attempt(learn_foreign_rules(firewall::legacy_backend(), facts.foreign[firewall::BackendKind::legacy]));
   return facts;

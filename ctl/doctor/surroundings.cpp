@@ -137,6 +137,13 @@ void check_mtus(const Facts& facts, Findings& findings) {
   }
 }
 
+void check_range_conflicts(const Facts& facts, Findings& findings) {
+  for (const auto& [network, conflict] : facts.range_conflicts) {
+    findings.push_back({Severity::fault, "range-conflict", fmt::format("network {}: {}", network, conflict),
+                        "change the config or the link, then run 'kubenetctl doctor' again"});
+  }
+}
+
 // Kubernetes' own chains use each bit for what kubenet does, unless the two were set crosswise.
 bool shares_drop_bit(const firewall::ChainId& chain) {
   return chain.name == "KUBE-MARK-DROP" || chain.name == "KUBE-FIREWALL";
@@ -168,7 +175,7 @@ void check_mark_bits(const Facts& facts, Findings& findings) {
 Findings check_surroundings(const Facts& facts) {
   Findings findings;
   for (const auto check : {check_config_order, check_backends, check_kernel_modules, check_bridge_netfilter,
-                           check_forwarding, check_mtus, check_mark_bits}) {
+                           check_forwarding, check_mtus, check_range_conflicts, check_mark_bits}) {
     check(facts, findings);
   }
   return findings;

@@ -3,6 +3,7 @@
 #include "kubenet/base/collections.hpp"
 #include "kubenet/base/hash.hpp"
 #include "kubenet/netlink/address.hpp"
+#include "kubenet/node/apply/bridge_owner.hpp"
 #include "kubenet/node/apply/port.hpp"
 #include "kubenet/node/apply/sysctls.hpp"
 
@@ -56,7 +57,7 @@ Status create_vlan_gateway(netlink::Socket& socket, const LinkName& name, const 
   const std::string digits = "02" + digest({bridge.mac.str(), name.str()}, 10);
   const MacAddress gateway_mac = TRY(
       MacAddress::parse(fmt::format("{}.{}.{}", digits.substr(0, 4), digits.substr(4, 4), digits.substr(8))));
-  const auto port = LinkName::trusted("vethg" + digest({name.str()}, 10));
+  const LinkName port = vlan_gateway_port(name);
   return explain_full_bridge(
       netlink::create_veth(socket, {{port, port_mac}, {name, gateway_mac}, bridge.mtu, bridge.index}),
       bridge.name);
@@ -98,23 +99,19 @@ Status repair_bridge_attributes(netlink::Socket& socket, const DesiredBridge& de
   if (desired.vlan_filtering && !bridge.vlan_filtering) {
     TRY(explain_missing_vlans(attributes.change("VLAN filtering is off", {.vlan_filtering = true})));
   }
+  if (desired.promiscuous && !bridge.promiscuous)
+    TRY(attributes.change("is not promiscuous, as hairpinMode asks", {.promiscuous = true}));
+  if (!is_own_bridge(bridge, desired)) return attributes.bring_up();
+
+  if (repairs.applying()) TRY(mark_as_own(socket, bridge));
   if (desired.mtu) {
     const bool is_too_small = desired.mtu_is_configured && bridge.mtu < *desired.mtu;
     TRY(attributes.set_mtu(*desired.mtu, is_too_small ? Harm::to_pods : Harm::none));
   }
   bridge.mtu = desired.mtu.value_or(bridge.mtu);
-  if (bridge.promiscuous != desired.promiscuous) {
-    TRY(attributes.change(bridge.promiscuous ? "is promiscuous" : "is not promiscuous, as hairpinMode asks",
-                          {.promiscuous = desired.promiscuous},
-                          desired.promiscuous ? Harm::to_pods : Harm::none));
-  }
+  if (bridge.promiscuous && !desired.promiscuous)
+    TRY(attributes.change("is promiscuous", {.promiscuous = false}, Harm::none));
   return bring_up_gateway(socket, bridge, attributes, repairs);
-}
-
-bool is_recorded_gateway(const Cidr& address, std::span<const Network> networks) {
-  return std::ranges::any_of(networks, [&](const Network& network) {
-    return contains(network.ranges(), address, &Range::gateway_address);
-  });
 }
 
 }  // namespace
@@ -124,17 +121,6 @@ Result<std::optional<Link>> find_bridge(netlink::Socket& socket, const LinkName&
   if (link && link->kind != "bridge")
     return fail(Errc::config, "bridge: {} exists and is not a bridge; choose another name", cite(name.str()));
   return link;
-}
-
-Result<bool> adopt_bridge_mac(Network& network, const std::optional<Link>& bridge,
-                              std::span<const Network> others) {
-  const auto before = network.bridge_mac;
-  const bool has_own =
-      bridge && bridge->mac != MacAddress{};  // one that was never pinned loses it with its last port
-  if (has_own) network.bridge_mac = bridge->mac;
-  if (!network.bridge_mac) network.bridge_mac = desired_bridge(network.settings.bridge, others, {}).mac;
-  if (!network.bridge_mac) network.bridge_mac = TRY(MacAddress::random());
-  return network.bridge_mac != before || (bridge && !has_own);
 }
 
 Status pin_bridge_mac(netlink::Socket& socket, const Network& network, const std::optional<Link>& bridge) {
@@ -149,6 +135,7 @@ Result<std::optional<Link>> repair_bridge(netlink::Socket& socket, const Desired
     TRY(repairs.repair({Difference::Kind::missing, subject},
                        [&] { return netlink::create_bridge(socket, desired.name, mac); }));
     if (!repairs.applying()) return std::nullopt;
+    TRY(mark_as_own(socket, TRY(netlink::get_link(socket, desired.name))));
     bridge = TRY(netlink::get_link(socket, desired.name));
   }
   LinkRepairs attributes{socket, *bridge, subject, repairs};
@@ -162,23 +149,10 @@ Result<std::optional<Link>> repair_bridge(netlink::Socket& socket, const Desired
   return bridge;
 }
 
-Result<std::vector<Cidr>> addresses_in_the_way(netlink::Socket& socket, const Attachment& pod,
-                                               const Link& link, std::span<const Network> networks) {
-  const std::vector<Cidr> gateways = gateway_addresses(pod);
-  std::vector<Cidr> others;
-  std::vector<Cidr> missing = gateways;
-  for (const netlink::Address& present : TRY(netlink::list_addresses(socket, link.index))) {
-    std::erase(missing, present.cidr);
-    if (present.global && !contains(gateways, present.cidr) && !is_recorded_gateway(present.cidr, networks))
-      others.push_back(present.cidr);
-  }
-  std::erase_if(others, [&](const Cidr& other) {
-    return std::ranges::none_of(missing, [&](const Cidr& gateway) {
-      return gateway.family() == other.family() &&
-             (gateway.family() == Family::ipv4 || gateway.overlaps(other));
-    });
+bool is_recorded_gateway(const Cidr& address, std::span<const Network> networks) {
+  return std::ranges::any_of(networks, [&](const Network& network) {
+    return contains(network.ranges(), address, &Range::gateway_address);
   });
-  return others;
 }
 
 Status turn_off_route_localnet(netlink::Socket& socket, const Network& network) {

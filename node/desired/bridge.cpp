@@ -41,6 +41,8 @@ DesiredBridge desired_bridge(const LinkName& name, std::span<const Network> netw
   for (const Network& network : networks) {
     if (network.settings.bridge != name) continue;
     if (network.bridge_mac) bridge.mac = network.bridge_mac;
+    if (network.bridge_mac && network.made_bridge.value_or(false))
+      bridge.own_macs.push_back(*network.bridge_mac);
     bridge.promiscuous |= network.settings.promiscuous;
     append(bridge.loopback_links, network.loopback_links);
     if (network.settings.mtu && network.revision >= deciding_revision) {

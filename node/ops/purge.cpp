@@ -2,7 +2,7 @@
 
 #include "kubenet/base/collections.hpp"
 #include "kubenet/node/apply/applier.hpp"
-#include "kubenet/node/apply/bridge.hpp"
+#include "kubenet/node/apply/bridge_owner.hpp"
 #include "kubenet/node/ops/sweep.hpp"
 
 namespace kubenet {
@@ -83,7 +83,7 @@ Result<std::vector<Difference>> purge(Node& node, AttachedPods pods,
   TRY(applier.remove_everything());
   for (Difference& removed : applier.repairs().take()) repairs.note(std::move(removed));
   for (const NetworkSettings& network : networks) {
-    TRY(remove_bridge_if_unused(node.socket(), network.bridge, node.waits(), repairs));
+    TRY(remove_own_links(node.socket(), network, recorded, node.waits(), repairs));
     TRY(remove_lease_folder(network));
   }
   TRY(empty_and_remove(node.paths().durable));

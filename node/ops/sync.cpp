@@ -2,6 +2,7 @@
 
 #include "kubenet/base/collections.hpp"
 #include "kubenet/node/apply/bridge.hpp"
+#include "kubenet/node/apply/bridge_owner.hpp"
 
 namespace kubenet {
 namespace {
@@ -12,7 +13,8 @@ Status take_config(Node& node, Applier& applier, const NetworkConfig& config,
   if (folder) network.conf_folder = *folder;
   // A link of the wrong kind is reported with the other differences of the networks.
   if (const auto bridge = find_bridge(node.socket(), network.settings.bridge)) {
-    if (TRY(adopt_bridge_mac(network, *bridge, applier.records().networks)) && applier.repairs().applying())
+    if (TRY(remember_bridge(node.socket(), network, *bridge, applier.records().networks)) &&
+        applier.repairs().applying())
       TRY(pin_bridge_mac(node.socket(), network, *bridge));
   }
   return applier.configure(std::move(network), config.gates);

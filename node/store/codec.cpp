@@ -52,6 +52,7 @@ void keys(Is<Network> auto& network, auto&& key) {
   key("families", network.families);
   key("loopbackLinks", network.loopback_links);
   key("bridgeMac", network.bridge_mac);
+  key("madeBridge", network.made_bridge);
   key("confFolder", network.conf_folder);
   key("revision", network.revision);
 }

@@ -53,7 +53,10 @@ Network updated_network(const Records& records, const NetworkConfig& config,
     const Network* latest = latest_where(records.networks, [](const NetworkSettings&) { return true; });
     network.revision = latest != nullptr ? latest->revision + 1 : 1;
   }
-  if (network.settings.bridge != config.network.bridge) network.bridge_mac.reset();
+  if (network.settings.bridge != config.network.bridge) {
+    network.bridge_mac.reset();
+    network.made_bridge.reset();
+  }
   network.settings = config.network;
   network.gates_digest = config.gates.empty() ? "" : digest({encode_record(config.gates)}, 32);
   if (runtime_ranges) network.runtime_ranges = std::move(*runtime_ranges);

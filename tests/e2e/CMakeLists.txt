@@ -7,5 +7,5 @@ kubenet_test(e2e_tests LABEL e2e LIBRARIES rapidcheck PROGRAMS kubenet kubenetct
   addresses_test.cpp check_test.cpp teardown_test.cpp
   masquerade_test.cpp marks_test.cpp gates_test.cpp forwarding_test.cpp other_firewalls_test.cpp backend_test.cpp
   host_ports_test.cpp bandwidth_test.cpp invalid_test.cpp modules_test.cpp
-  delegation_test.cpp neighbours_test.cpp other_plugins_test.cpp takeover_test.cpp
+  delegation_test.cpp neighbours_test.cpp operators_node_test.cpp other_plugins_test.cpp takeover_test.cpp
   kill_test.cpp races_test.cpp failing_node_test.cpp recovery_test.cpp scopes_test.cpp model_test.cpp resources_test.cpp)

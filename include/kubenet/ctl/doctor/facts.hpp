@@ -43,6 +43,7 @@ struct Facts {
   std::map<NetworkName, Uplink> uplinks;
   std::optional<bool> bridge_netfilter;  // bridge-nf-call-iptables; absent without the module
   std::set<Path> missing_plugins;
+  std::map<NetworkName, std::string> range_conflicts;  // what else on the node uses the network's range
 
   struct {
     std::set<std::string> for_networks;

@@ -15,7 +15,8 @@ struct DesiredGateway {
 
 struct DesiredBridge {
   LinkName name;
-  std::optional<MacAddress> mac;  // should it have to be made
+  std::optional<MacAddress> mac;     // should it have to be made
+  std::vector<MacAddress> own_macs;  // with one of these it is kubenet's, even if it lacks the mark
   std::optional<std::uint32_t> mtu;
   bool mtu_is_configured = false;  // and does not just follow the pods
   bool has_pods = false;           // without any it is kept in order, but not made

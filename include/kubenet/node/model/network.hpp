@@ -94,8 +94,9 @@ struct Network {
   std::vector<Family> families;
   std::vector<LinkName> loopback_links;  // that have served host ports on 127.0.0.1, and keep route_localnet
   std::optional<MacAddress> bridge_mac;  // so that a rebuilt bridge fits the pods' ARP caches
-  Path conf_folder;                      // where `kubenetctl sync` saw its config, if it has
-  std::uint64_t revision = 0;            // where networks disagree on a node-wide setting, the highest wins
+  std::optional<bool> made_bridge;  // whether a bridge with that MAC is kubenet's; release 0.1 did not say
+  Path conf_folder;                 // where `kubenetctl sync` saw its config, if it has
+  std::uint64_t revision = 0;       // where networks disagree on a node-wide setting, the highest wins
 
   [[nodiscard]] const NetworkName& name() const { return settings.name; }
 
