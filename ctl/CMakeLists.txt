@@ -9,7 +9,8 @@ cmake_path(RELATIVE_PATH plugin_folder BASE_DIRECTORY ${CMAKE_INSTALL_FULL_BINDI
 # What the commands and the agent share: reading configs and publishing files.
 add_library(kubenet_setup STATIC
   input/conf_folder.cpp input/files.cpp
-  setup/conflist.cpp setup/convert.cpp setup/edit.cpp setup/patches.cpp setup/publish.cpp setup/static_pod.cpp)
+  setup/conflist.cpp setup/convert.cpp setup/edit.cpp setup/flannel.cpp setup/patches.cpp setup/publish.cpp
+  setup/static_pod.cpp setup/takeover.cpp)
 target_compile_definitions(kubenet_setup PRIVATE KUBENET_PLUGIN_FOLDER="${plugin_folder}")
 target_link_libraries(kubenet_setup PUBLIC kubenet_config kubenet_node kubenet_kube PRIVATE yaml-cpp)
 

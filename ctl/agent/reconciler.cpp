@@ -3,6 +3,7 @@
 #include "kubenet/base/collections.hpp"
 #include "kubenet/ctl/input/conf_folder.hpp"
 #include "kubenet/ctl/setup/publish.hpp"
+#include "kubenet/ctl/setup/takeover.hpp"
 #include "kubenet/node/ops/collect.hpp"
 
 #include <malloc.h>
@@ -159,12 +160,12 @@ Status Reconciler::publish_files() {
     ctl::SetupOptions setup = options_.setup;
     setup.ranges_may_change = setup.pod_cidrs.empty();  // a Node that is registered anew gets others
     setup.pod_cidrs = news_.pod_ranges();
-    ctl::Conflist conflist = TRY(ctl::render_conflist(setup));
-    files.push_back(ctl::conflist_file(setup.conf_folder, conflist));
+    ctl::Conflist conflist = TRY(ctl::render_for_node(setup));
+    append(files, ctl::config_files(setup.conf_folder, conflist));
     warnings = std::move(conflist.warnings);
   }
   const std::vector<Path> changed = TRY(ctl::publish(std::move(files)));
-  if (changed.empty()) return {};
+  if (std::exchange(config_warnings_, warnings) == warnings && changed.empty()) return {};
   for (const Path& path : changed) log::info("published {}", path.native());
   for (const std::string& warning : warnings) log::warn("{}", warning);
   return {};

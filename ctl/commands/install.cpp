@@ -3,7 +3,9 @@
 #include "kubenet/ctl/commands/common.hpp"
 #include "kubenet/ctl/input/files.hpp"
 #include "kubenet/ctl/setup/convert.hpp"
+#include "kubenet/ctl/setup/edit.hpp"
 #include "kubenet/ctl/setup/static_pod.hpp"
+#include "kubenet/ctl/setup/takeover.hpp"
 
 #include <nlohmann/json.hpp>
 
@@ -22,6 +24,9 @@ struct InstallOptions {
   std::vector<std::string> cluster_arguments;  // likewise
 
   [[nodiscard]] bool has_static_pod() const { return !manifest_folder.empty(); }
+  [[nodiscard]] bool leaves_config_to_agent() const {
+    return has_static_pod() && setup.pod_cidrs.empty() && from.empty();
+  }
 };
 
 // The same flags, which now also note each use in `arguments`.
@@ -41,8 +46,6 @@ std::optional<std::string> misuse_of(const InstallOptions& options) {
   if (options.has_static_pod()) {
     if (!has_image) return "--static-pod-dir needs --image";
     if (!has_kubeconfig) return "--static-pod-dir needs --kubeconfig, as a static pod has no service account";
-    if (!options.from.empty())
-      return "--from and --static-pod-dir exclude each other: the agent writes its own config";
     return std::nullopt;
   }
   if (has_image || has_kubeconfig) return "--image and --kubeconfig need --static-pod-dir";
@@ -56,23 +59,43 @@ std::optional<std::string> misuse_of(const InstallOptions& options) {
   return std::nullopt;
 }
 
+// The entries of the network's subfolder move into the list, so the runtime must not add them a second time.
+Result<Json> read_whole_chain(const Path& file, std::string& report) {
+  Json list = TRY(parse_json(TRY(read_argument(file, largest_config))));
+  for (const Path& entry : TRY(append_subfolder_entries(list, file))) {
+    report += fmt::format("read {} as part of the chain\n", shown(entry));
+    member(list, "loadOnlyInlinedPlugins") = true;
+  }
+  return list;
+}
+
 Result<Conflist> convert_and_render(const InstallOptions& options, std::string& report) {
-  const std::string source = argument_name(options.from);
-  Json list = TRY(in_context(parse_json(TRY(read_argument(options.from, largest_config))), "{}", source));
-  for (const ConvertedEntry& entry : TRY(in_context(convert_reference_config(list), "{}", source))) {
+  Json list = TRY(read_whole_chain(options.from, report));
+  const Conversion conversion = TRY(convert_reference_config(list));
+  if (!conversion.lacks_range_because.empty() && options.setup.pod_cidrs.empty())
+    return fail(Errc::config, "{}; give the node's pod range with --pod-cidr",
+                conversion.lacks_range_because);
+  for (const ConvertedEntry& entry : conversion.entries) {
     report += entry.kept_because.empty()
                   ? fmt::format("absorbed {}\n", printable(entry.type))
                   : fmt::format("kept {} in the chain: {}\n", printable(entry.type), entry.kept_because);
   }
-  return in_context(render_conflist(options.setup, std::move(list)), "convert {}", source);
+  for (const std::string& remark : conversion.remarks) report += remark + '\n';
+  return render_converted(options.setup, std::move(list));
 }
 
 Result<Conflist> render_for(const InstallOptions& options, std::string& report) {
-  if (!options.from.empty()) return convert_and_render(options, report);
+  if (!options.from.empty())
+    return in_context(convert_and_render(options, report), "convert {}", argument_name(options.from));
   SetupOptions setup = options.setup;
-  // The agent will fill in the Node's range. Any range shows now whether the flags and patches are sound.
-  if (options.has_static_pod() && setup.pod_cidrs.empty()) setup.pod_cidrs = {*Cidr::parse("10.244.0.0/24")};
-  return render_conflist(setup);
+  if (options.leaves_config_to_agent()) {
+    // The agent will fill in the Node's range. Any range shows now whether the flags and patches are sound.
+    setup.pod_cidrs = {*Cidr::parse("10.244.0.0/24")};
+    return render_conflist(setup);
+  }
+  if (const Path kept = setup.conf_folder / kept_list_name; file_exists(kept))
+    report += fmt::format("started from the converted network in {}\n", shown(kept));
+  return render_for_node(std::move(setup));
 }
 
 // What would keep the runtime from using the config as it is meant.
@@ -84,6 +107,10 @@ void warn_of_surroundings(const SetupOptions& options, const Conflist& conflist)
                        shown(options.bin_folder)));
     }
   }
+  Json list = parse_json(conflist.text).value_or(Json{});
+  for (const Path& entry :
+       append_subfolder_entries(list, options.conf_folder / conflist_name).value_or(std::vector<Path>{}))
+    warn(fmt::format("the runtime adds {} to the chain; move it away unless that is meant", shown(entry)));
   for (const ConfFile& other : load_conf_folder(options.conf_folder).value_or(ConfFolder{}).files) {
     if (other.path.filename() < conflist_name) {
       warn(fmt::format("{} sorts first, so the runtime uses it and not {}; move it out of the folder",
@@ -107,7 +134,8 @@ Result<std::string> publish_and_list(const std::vector<Publication>& files, bool
     const bool changes = contains(changed, file.path);
     const std::string_view verb = dry_run ? "would write" : "wrote";
     text += fmt::format("{} {}\n", changes ? verb : "unchanged", shown(file.path));
-    if (dry_run && changes && file.path.has_extension()) text += file.content;
+    if (dry_run && changes && file.path.has_extension() && file.path.filename() != kept_list_name)
+      text += file.content;
   }
   return text;
 }
@@ -117,7 +145,8 @@ Result<Answer> install(const InstallOptions& options) {
 
   std::string report;
   auto rendered = render_for(options, report);
-  const bool from_flags_alone = options.from.empty() && options.setup.patch_folder.empty();
+  const bool from_flags_alone = options.from.empty() && options.setup.patch_folder.empty() &&
+                                !file_exists(options.setup.conf_folder / kept_list_name);
   if (!rendered && from_flags_alone) return wrong_usage("these flags give a bad " + rendered.error().message);
   const Conflist conflist = TRY(std::move(rendered));
   warn(conflist.warnings);
@@ -128,9 +157,7 @@ Result<Answer> install(const InstallOptions& options) {
   }
 
   std::vector<Publication> files = TRY(plugin_files(options.setup.bin_folder));
-  if (!options.has_static_pod() || !options.setup.pod_cidrs.empty()) {
-    files.push_back(conflist_file(options.setup.conf_folder, conflist));
-  }
+  if (!options.leaves_config_to_agent()) append(files, config_files(options.setup.conf_folder, conflist));
   if (options.has_static_pod()) {
     StaticPod pod{options.image, options.agent.kubeconfig, options.setup_arguments,
                   options.agent.metrics_bind_address};
@@ -153,7 +180,8 @@ Command install_command() {
   append(
       flags,
       {file_flag("--from",
-                 "Convert this config of the reference plugins. The network keeps its name and leases.",
+                 "Convert this config of the reference plugins or of flannel. The network keeps its name and "
+                 "leases.",
                  options->from),
        dry_run_flag(options->dry_run),
        folder_flag("--static-pod-dir",

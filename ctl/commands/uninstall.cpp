@@ -18,6 +18,7 @@ std::vector<Path> published_files(const UninstallOptions& options) {
   std::vector<Path> files;
   if (!options.manifest_folder.empty()) files.push_back(options.manifest_folder / manifest_name);
   files.push_back(options.setup.conf_folder / conflist_name);
+  files.push_back(options.setup.conf_folder / kept_list_name);
   if (has_our_loopback(options.setup.bin_folder)) files.push_back(options.setup.bin_folder / loopback_name);
   files.push_back(options.setup.bin_folder / plugin_name);
   return files;
@@ -55,12 +56,12 @@ Command uninstall_command() {
       .summary = "Remove kubenet's files, rules and bridge",
       .description =
           "Leaves all that belongs to other programs, and a KUBE-MARK chain while their rules jump to it. "
-          "Refuses while pods are attached. Stop the agent first, or it puts everything back.",
+          "Refuses while its own pods are attached. Stop the agent first, or it puts everything back.",
       .examples = {{"Clean a drained node", "kubenetctl uninstall"}},
       .flags = {conf_folder_flag(options->setup.conf_folder), bin_folder_flag(options->setup.bin_folder),
                 folder_flag("--static-pod-dir", "Also remove the agent's static pod from this folder.",
                             options->manifest_folder),
-                switch_flag("--force", "Go on although pods are attached. They lose their network.",
+                switch_flag("--force", "Go on although its pods are attached. They lose their network.",
                             options->force)},
       .run = [options] { return uninstall(*options); },
   };

@@ -11,9 +11,19 @@
 namespace kubenet::ctl {
 namespace {
 
+void set_pod_ranges(Json& ipam, std::span<const Cidr> pod_cidrs) {
+  if (!ipam.is_object()) ipam = Json::object();
+  for (const char* key : {"subnet", "rangeStart", "rangeEnd", "gateway"}) ipam.erase(spelling_in(ipam, key));
+  member(ipam, "type") = "host-local";
+  Json& ranges = member(ipam, "ranges") = Json::array();
+  for (const Cidr& pods : pod_cidrs) ranges.push_back(Json::array({Json{{"subnet", pods.network().str()}}}));
+}
+
+}  // namespace
+
 Json standard_list() {
   Json entry{{"type", plugin_name},
-             {"bridge", "cbr0"},
+             {"bridge", standard_bridge},
              {"isDefaultGateway", true},
              {"ipMasq", true},
              {"hairpinMode", hairpin_modes.name(HairpinMode::veth)},
@@ -25,15 +35,7 @@ Json standard_list() {
              {"ipam", {{"type", "host-local"}}}};
   for (const std::string_view capability : capability_names) entry["capabilities"][capability] = true;
   // 1.0.0, since containerd 1.6 rejects a later version.
-  return {{"cniVersion", "1.0.0"}, {"name", "kubenet"}, {"plugins", Json::array({std::move(entry)})}};
-}
-
-void set_pod_ranges(Json& ipam, std::span<const Cidr> pod_cidrs) {
-  if (!ipam.is_object()) ipam = Json::object();
-  for (const char* key : {"subnet", "rangeStart", "rangeEnd", "gateway"}) ipam.erase(spelling_in(ipam, key));
-  member(ipam, "type") = "host-local";
-  Json& ranges = member(ipam, "ranges") = Json::array();
-  for (const Cidr& pods : pod_cidrs) ranges.push_back(Json::array({Json{{"subnet", pods.network().str()}}}));
+  return {{"cniVersion", "1.0.0"}, {"name", standard_network}, {"plugins", Json::array({std::move(entry)})}};
 }
 
 void apply_options(const SetupOptions& options, Json& entry) {
@@ -53,8 +55,6 @@ void apply_options(const SetupOptions& options, Json& entry) {
   if (options.masquerade_bit) member(entry, "iptablesMasqueradeBit") = *options.masquerade_bit;
   if (options.backend) member(entry, "iptablesBackend") = firewall::backend_names.name(*options.backend);
 }
-
-}  // namespace
 
 Result<Conflist> render_conflist(const SetupOptions& options) {
   return render_conflist(options, standard_list());

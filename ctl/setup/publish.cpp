@@ -80,9 +80,11 @@ Result<std::vector<Publication>> plugin_files(const Path& bin_folder) {
   return files;
 }
 
-Publication conflist_file(const Path& conf_folder, const Conflist& conflist) {
-  // Staged in the folder itself: containerd reloads only after a rename there, and ignores *.tmp.
-  return {conf_folder / conflist_name, conflist.text};
+std::vector<Publication> config_files(const Path& conf_folder, const Conflist& conflist) {
+  std::vector<Publication> files;
+  if (!conflist.list_to_keep.empty()) files.push_back({conf_folder / kept_list_name, conflist.list_to_keep});
+  files.push_back({conf_folder / conflist_name, conflist.text});
+  return files;
 }
 
 std::vector<Publication> outdated(std::vector<Publication> files) {
@@ -102,12 +104,6 @@ Result<std::vector<Path>> publish(std::vector<Publication> files) {
   if (status) return changed;
   for (const Publication& file : files) (void)remove_file(file.staged);
   return Failure{status.error()};
-}
-
-Result<std::vector<Path>> publish(const SetupOptions& options, const Conflist& conflist) {
-  std::vector<Publication> files = TRY(plugin_files(options.bin_folder));
-  files.push_back(conflist_file(options.conf_folder, conflist));
-  return publish(std::move(files));
 }
 
 }  // namespace kubenet::ctl

@@ -111,6 +111,31 @@ TEST_F(AgentLab, GatesNodePortsOnlyWhenAsked) {
   }
 }
 
+TEST_F(AgentLab, KeepsAConvertedNetworkAndMovesItsRangeOnlyOnceItIsDrained) {
+  const Json old = network({{"cniVersion", "1.0.0"}, {"name", "mynet"}, {"bridge", "cni0"}, {"mtu", 1400}});
+  put_file("old.conf", patched(old, {{"type", "bridge"}}).dump());
+  const Pod first = node.add(old);
+  ASSERT_TRUE(node.ctl({"install", "--from", "old.conf"}).ok());
+  const std::string converted = file_text(agent_conflist);
+
+  const RunningAgent agent = start({"--node-name", "worker"});
+  const Exchange services = server.serve("services", {});
+  Exchange nodes = server.serve("nodes", {node_object("worker", {pod_range.v4})});
+  ASSERT_TRUE(agent.becomes_ready());
+  must(remove_file(agent_conflist));
+  ASSERT_TRUE(eventually([] { return file_exists(agent_conflist); }));
+  const Pod second = agent.add_pod();
+  EXPECT_EQ(source_seen({second, first.address(), first}), "10.244.0.3");
+
+  nodes.send(event("MODIFIED", node_object("worker", {"10.244.7.0/24"})));
+  EXPECT_TRUE(agent.comes_to_log("drain the node"));
+  EXPECT_EQ(file_text(agent_conflist), converted);
+  for (const Pod* pod : {&first, &second}) node.del(*pod);
+  ASSERT_TRUE(eventually([] { return file_text(agent_conflist).find("10.244.7.0") != std::string::npos; }));
+  EXPECT_EQ(agent.add_pod().link("eth0").at("mtu"), 1400);
+  EXPECT_THAT(node.addresses("cni0"), testing::ElementsAre("10.244.7.1/24"));
+}
+
 TEST_F(AgentLab, WritesTheConfigOnceItsNodeHasRangesAndKeepsItAfterwards) {
   const RunningAgent agent = start({"--node-name", "Worker-1", "--network-plugin-mtu", "1400"});
   const Exchange services = server.serve("services", {});

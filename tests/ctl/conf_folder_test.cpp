@@ -26,6 +26,32 @@ TEST(ConfFolder, ReadsWhatRuntimesRead) {
   EXPECT_EQ(request.conf_folder, folder.path());
 }
 
+TEST(ConfFolder, ContinuesAListWithTheEntriesOfItsSubfolder) {
+  const TempFolder folder;
+  folder.put("1.conflist", R"({"cniVersion": "1.1.0", "name": "a"})");
+  folder.put("2.conflist", R"({"name": "a", "plugins": [{"type": "ptp"}]})");
+  folder.put("3.conflist",
+             R"({"name": "a", "plugins": [{"type": "ptp"}], "loadOnlyInlinedPlugins": "True"})");
+  folder.put("4.conf", R"({"name": "a", "type": "ptp"})");
+  folder.put("5.conflist", R"({"name": "./a", "plugins": [{"type": "ptp"}]})");
+  folder.put("a/20.conf", R"({"type": "sbr"})");
+  folder.put("a/10.conf", R"({"type": "kubenet", "name": "overridden", "mtu": 1300})");
+  folder.put("a/30.json", "{");
+  folder.put("a/40.conf/50.conf", "{");
+  const ctl::ConfFolder loaded = must(ctl::load_conf_folder(folder.path()));
+  std::vector<Arguments> chains;
+  std::ranges::transform(loaded.files, std::back_inserter(chains), &ctl::ConfFile::plugin_types);
+  EXPECT_EQ(chains, (std::vector<Arguments>{
+                        {"kubenet", "sbr"}, {"ptp", "kubenet", "sbr"}, {"ptp"}, {"ptp"}, {"ptp"}}));
+  EXPECT_EQ(loaded.networks().at(0).name.str(), "a");
+  EXPECT_EQ(loaded.networks().at(0).mtu, 1300U);
+
+  folder.put("a/10.conf", R"({"type": "kubenet",)");
+  const ctl::ConfFolder broken = must(ctl::load_conf_folder(folder.path()));
+  EXPECT_THAT(error_of(broken.status()), HasSubstr("a/10.conf"));
+  EXPECT_FALSE(broken.sync_request().conf_folder);
+}
+
 TEST(ConfFolder, RetiresNothingWhileAFileIsBroken) {
   const TempFolder folder;
   folder.put("1.conf", "");

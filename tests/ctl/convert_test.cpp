@@ -58,8 +58,35 @@ TEST(Convert, KeepsWholeWhatItCannotAbsorbWhole) {
     Json config = chain_after_bridge(entries);
     Json expected = config;
     expected["plugins"][0]["type"] = "kubenet";
-    EXPECT_THAT(must(ctl::convert_reference_config(config)).back().kept_because, HasSubstr(reason));
+    EXPECT_THAT(must(ctl::convert_reference_config(config)).entries.back().kept_because, HasSubstr(reason));
     EXPECT_EQ(config, expected);
+  }
+}
+
+TEST(Convert, PassesOverNotesButNotOverUnknownSettings) {
+  for (const char* note : {R"("Documentation": "see the manual")", R"("_comment": {"by": 7})",
+                           R"("//": ["a", "b"])", R"("owner": "network team")", R"("x-revision": 4)"}) {
+    const std::string entries =
+        fmt::format(R"({{"type": "portmap", {0}}}, {{"type": "firewall", {0}}})", note);
+    EXPECT_EQ(converted(chain_after_bridge(entries))["plugins"].size(), 1U) << note;
+  }
+  for (const char* entry :
+       {R"({"type": "portmap", "future": true})", R"({"type": "portmap", "externalSetMarkChain": "X"})",
+        R"({"type": "tuning", "MAC": "02:00:00:00:00:01"})", R"({"type": "firewall", "firewalldZone": "z"})",
+        R"({"type": "bandwidth", "unshapedSubnets": ["10.0.0.0/8"]})"}) {
+    EXPECT_EQ(converted(chain_after_bridge(entry))["plugins"].size(), 2U) << entry;
+  }
+}
+
+TEST(Convert, StatesPreserveDefaultVlanWhereItMatters) {
+  const std::map<std::string_view, Json> stated{{R"("vlan": 7)", true},
+                                                {R"("vlanTrunk": [{"id": 7}])", true},
+                                                {R"("vlan": 7, "preserveDefaultVlan": false)", false},
+                                                {R"("vlan": 0)", nullptr}};
+  for (const auto& [keys, value] : stated) {
+    Json config = Json::parse(fmt::format(R"({{"name": "n", "type": "bridge", {}}})", keys));
+    EXPECT_EQ(must(ctl::convert_reference_config(config)).remarks.size(), value == true ? 1U : 0U) << keys;
+    EXPECT_EQ(config["plugins"][0]["preserveDefaultVlan"], value) << keys;
   }
 }
 

@@ -58,7 +58,7 @@ TEST(Manual, ShowsOnlyConfigsThatLoad) {
     config.update(json);
     const ctl::ConfFile file = ctl::read_conf_file(block.page, config.dump());
     EXPECT_TRUE(file.status) << error_of(file.status);
-    EXPECT_THAT(file.warnings, IsEmpty());
+    EXPECT_THAT(file.warnings, testing::SizeIs(file.awaits_flannel ? 1 : 0));
   }
   for (const Block& block : fenced_blocks("yaml")) {
     EXPECT_EQ(error_of(kube::parse_yaml_documents(block.text)), "(no error)") << block.page;

@@ -46,6 +46,7 @@ class Reconciler {
   ClusterNews news_;
 
   std::vector<Cidr> published_ranges_;
+  std::vector<std::string> config_warnings_;  // as they were last logged
   std::vector<NetworkSettings> configured_;
   std::vector<IpAddress> addresses_;
   Suspicions suspicions_;

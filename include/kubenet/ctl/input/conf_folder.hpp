@@ -16,6 +16,9 @@ struct ConfFile {
 
   // Whether it is, or before it broke may have been, a config of this plugin.
   bool may_be_ours = false;
+
+  // Whether kubenet is flannel's delegate here, and flanneld's part of the config cannot be read.
+  bool awaits_flannel = false;
 };
 
 struct ConfFolder {
@@ -38,5 +41,9 @@ Result<ConfFolder> load_conf_folder(const Path& folder);
 
 // Reads the text of a config list or of a single plugin's config.
 ConfFile read_conf_file(Path path, std::string_view text);
+
+// libcni continues the chain of a list with the files *.conf in the folder beside it that has the network's
+// name. This appends them to `list`, which was read from `file`, and returns their paths.
+Result<std::vector<Path>> append_subfolder_entries(Json& list, const Path& file);
 
 }  // namespace kubenet::ctl

@@ -9,7 +9,14 @@ struct Conflist {
   std::string text;
   Config config;  // of its kubenet entry
   std::vector<std::string> warnings;
+  std::string list_to_keep;  // what later configs are to start from, if that is news
 };
+
+// What `install` writes on a node that has had no other plugin, before any flag.
+Json standard_list();
+
+// Sets in a kubenet entry what the flags say.
+void apply_options(const SetupOptions& options, Json& entry);
 
 // The standard list, with the options and then their patches applied. Reads the patch folder; writes nothing.
 Result<Conflist> render_conflist(const SetupOptions& options);

@@ -15,7 +15,9 @@ struct Publication {
 
 // The plugin that came with this program, and its second name where the node has no other loopback plugin.
 Result<std::vector<Publication>> plugin_files(const Path& bin_folder);
-Publication conflist_file(const Path& conf_folder, const Conflist& conflist);
+
+// The config, after the list that is kept with it.
+std::vector<Publication> config_files(const Path& conf_folder, const Conflist& conflist);
 
 // The plugin beside this program, or where the package puts it.
 Result<Path> bundled_plugin();
@@ -29,8 +31,5 @@ std::vector<Publication> outdated(std::vector<Publication> files);
 // Stages every outdated file, then renames them in order, so a failure to write one publishes none.
 // Returns the paths that changed.
 Result<std::vector<Path>> publish(std::vector<Publication> files);
-
-// Publishes the plugin and then the config.
-Result<std::vector<Path>> publish(const SetupOptions& options, const Conflist& conflist);
 
 }  // namespace kubenet::ctl
