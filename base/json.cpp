@@ -176,7 +176,8 @@ void Field::warn_of_keys(std::span<const std::string_view> known, Unknown which)
       if (member.second.is_null() || (*this)[*key].json() == &member.second) continue;
       diagnostics_->warnings.push_back(
           fmt::format("{} is ignored, as {} is given twice", cite(path_to(name)), cite(*key)));
-    } else if (const auto meant = likely_meant(name, known); meant || which == Unknown::all) {
+    } else if (const auto meant = likely_meant(name, known);
+               meant || (which == Unknown::all && !member.second.is_null())) {
       diagnostics_->warnings.push_back(
           fmt::format("the unknown key {} is ignored; {}", cite(path_to(name)),
                       meant ? fmt::format("did you mean {}?", cite(*meant))

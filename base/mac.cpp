@@ -53,6 +53,14 @@ Result<MacAddress> MacAddress::random() {
   return mac;
 }
 
+IpAddress MacAddress::link_local_address() const {
+  std::array<std::uint8_t, 16> address{0xfe, 0x80,      0,         0,         0,         0,
+                                       0,    0,         bytes_[0], bytes_[1], bytes_[2], 0xff,
+                                       0xfe, bytes_[3], bytes_[4], bytes_[5]};
+  address[8] ^= 0x02;  // RFC 4291, appendix A
+  return IpAddress::from_bytes(address).value_or(IpAddress{});
+}
+
 std::string MacAddress::str() const {
   return fmt::format("{:02x}", fmt::join(bytes_, ":"));
 }

@@ -13,6 +13,13 @@ rules:
   - apiGroups: [""]
     resources: [nodes, services]
     verbs: [list, watch]
+  # Only --network-policy needs these two rules.
+  - apiGroups: [""]
+    resources: [namespaces, pods]
+    verbs: [list, watch]
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -61,6 +68,8 @@ spec:
             - --node-name=$(NODE_NAME)
             # Leave this out where the cloud or a router carries the pod ranges between nodes.
             - --node-routes
+            # Leave this out where another program enforces the cluster's NetworkPolicies.
+            - --network-policy
           env:
             - name: NODE_NAME
               valueFrom:

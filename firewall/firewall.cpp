@@ -59,8 +59,9 @@ Firewall::Editor eviction(const Goal& goal) {
 
 }  // namespace
 
-Result<Firewall> Firewall::open(std::optional<BackendKind> kind, Waits waits, Access access) {
-  Firewall firewall{waits, access};
+Result<Firewall> Firewall::open(std::optional<BackendKind> kind, std::shared_ptr<NftConnection> connection,
+                                Access access) {
+  Firewall firewall{std::move(connection), access};
   firewall.kind_ = kind ? *kind : TRY(detect_backend(firewall.nft_.backend(), firewall.legacy_.backend()));
   return firewall;
 }

@@ -6,6 +6,17 @@
 
 namespace kubenet::firewall {
 
+std::string plain_comment(std::string_view text) {
+  constexpr std::size_t longest = 127;  // what the nft command can restore
+  constexpr std::string_view punctuation = " ./:_-@,=+";
+  std::string plain{text.substr(0, longest)};
+  for (char& c : plain) {
+    if (std::isalnum(static_cast<unsigned char>(c)) == 0 && punctuation.find(c) == std::string_view::npos)
+      c = '_';
+  }
+  return plain;
+}
+
 Owner::Owner(std::string_view name) {
   word_.reserve(prefix.size() + name.size());
   word_.append(prefix).append(name);
@@ -23,16 +34,7 @@ std::string_view Owner::note_of(const Rule& rule) {
 }
 
 std::string Owner::comment(std::string_view note) const {
-  constexpr std::size_t longest = 127;  // what the nft command can restore
-  constexpr std::string_view punctuation = " ./:_-@,=+";
-  if (note.empty()) return word_;
-  std::string text = word_ + ' ';
-  for (const char c : note.substr(0, longest - std::min(longest, text.size()))) {
-    const bool plain =
-        std::isalnum(static_cast<unsigned char>(c)) != 0 || punctuation.find(c) != std::string_view::npos;
-    text += plain ? c : '_';
-  }
-  return text;
+  return note.empty() ? word_ : plain_comment(fmt::format("{} {}", word_, note));
 }
 
 void Chain::add(std::vector<Match> matches, Target target, std::string_view note) {

@@ -10,6 +10,7 @@
 #include "kubenet/node/apply/port.hpp"
 #include "kubenet/node/apply/sysctls.hpp"
 #include "kubenet/node/ops/collect.hpp"
+#include "kubenet/node/ops/policing.hpp"
 #include "kubenet/node/ops/port_owners.hpp"
 #include "kubenet/node/ops/teardown.hpp"
 
@@ -49,6 +50,7 @@ Result<Config> complete_config(const Call& call, const CniArguments& arguments) 
 
 Result<Attachment> new_attachment(const Call& call, const Config& config, const CniArguments& arguments) {
   Attachment pod{.pod_name = arguments.pod_name,
+                 .pod_uid = arguments.pod_uid,
                  .bridge = config.network.bridge,
                  .port = config.port,
                  .node_is_gateway = config.network.is_gateway,
@@ -76,6 +78,7 @@ class Addition {
     if (pod_.delegation) delegate_ = TRY(Delegate::find(*pod_.delegation));
     const Lock lock = TRY(node_.lock_attachment(id_));
     TRY(make_room());
+    await_agent(node_, pod_);
     auto result = attach();
     if (!result && admission_.has_changed_anything()) undo();
     return result;

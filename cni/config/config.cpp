@@ -86,6 +86,10 @@ void check_combinations(const Field& root, const Config& config) {
   if (!config.port.host_ports.empty() && network.addressing == Addressing::none) {
     root["runtimeConfig"]["portMappings"].reject("needs an address to lead to; add ipam to the config");
   }
+  if (config.port.ip_spoof_check && network.addressing == Addressing::none)
+    root["ipSpoofCheck"].warn("leaves a pod without ipam only its link-local address to send from");
+  if (config.port.ip_spoof_check && !config.port.vlans.trunk.empty())
+    root["ipSpoofCheck"].warn("drops every tagged frame, so vlanTrunk carries nothing from the pod");
   if (network.is_gateway && gateway_link(network.bridge, network.vlan).str().size() >= IFNAMSIZ) {
     root["bridge"].reject(
         fmt::format("is too long to name the link {}", gateway_link(network.bridge, network.vlan)));

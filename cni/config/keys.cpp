@@ -8,15 +8,15 @@ constexpr auto key_list(Keys... keys) {
   return std::array<std::string_view, sizeof...(Keys)>{keys...};
 }
 
-constexpr auto entry_keys =
-    key_list("cniVersion", "name", "type", "capabilities", "runtimeConfig", "args", "prevResult",
-             "cni.dev/valid-attachments", "cni.dev/attachments", "bridge", "isGateway", "isDefaultGateway",
-             "forceAddress", "ipMasq", "mtu", "hairpinMode", "promiscMode", "portIsolation", "macspoofchk",
-             "enabledad", "disableContainerInterface", "vlan", "vlanTrunk", "preserveDefaultVlan", "ipam",
-             "dns", "sysctl", "bridgeNetfilter", "nonMasqueradeCIDRs", "forwardAccept", "snat", "masqAll",
-             "ingressPolicy", "iptablesAdminChainName", "iptablesBackend", "makeIPTablesUtilChains",
-             "iptablesDropBit", "iptablesMasqueradeBit", "loadBalancers", "waitForCleanup", "logLevel",
-             "logFile", "ingressRate", "ingressBurst", "egressRate", "egressBurst");
+constexpr auto entry_keys = key_list(
+    "cniVersion", "name", "type", "capabilities", "runtimeConfig", "args", "prevResult",
+    "cni.dev/valid-attachments", "cni.dev/attachments", "bridge", "isGateway", "isDefaultGateway",
+    "forceAddress", "ipMasq", "mtu", "hairpinMode", "promiscMode", "portIsolation", "macspoofchk",
+    "ipSpoofCheck", "enabledad", "disableContainerInterface", "vlan", "vlanTrunk", "preserveDefaultVlan",
+    "ipam", "dns", "sysctl", "bridgeNetfilter", "nonMasqueradeCIDRs", "forwardAccept", "snat", "masqAll",
+    "ingressPolicy", "iptablesAdminChainName", "iptablesBackend", "makeIPTablesUtilChains", "iptablesDropBit",
+    "iptablesMasqueradeBit", "loadBalancers", "waitForCleanup", "logLevel", "logFile", "ingressRate",
+    "ingressBurst", "egressRate", "egressBurst");
 constexpr auto ipam_keys = key_list("type", "ranges", "subnet", "rangeStart", "rangeEnd", "gateway", "routes",
                                     "dataDir", "resolvConf");
 constexpr auto range_keys = key_list("subnet", "rangeStart", "rangeEnd", "gateway");

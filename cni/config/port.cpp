@@ -93,7 +93,8 @@ PortSettings read_port_settings(const Field& root) {
   const Bandwidth fixed = read_bandwidth(root);  // wins over the runtime's, as in the bandwidth plugin
   const Bandwidth asked = read_bandwidth(root["runtimeConfig"]["bandwidth"]);
   return {.isolated = root["portIsolation"].flag().value_or(false),
-          .spoof_check = root["macspoofchk"].flag().value_or(false),
+          .mac_spoof_check = root["macspoofchk"].flag().value_or(false),
+          .ip_spoof_check = root["ipSpoofCheck"].flag().value_or(false),
           .vlans = read_vlans(root),
           .host_ports = read_host_ports(root["runtimeConfig"]["portMappings"]),
           .snat = read_snat(root),

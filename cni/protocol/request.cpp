@@ -56,6 +56,7 @@ Result<CniArguments> CniArguments::parse(std::string_view text) {
     // A record holds only valid UTF-8, and must give back the name that the pod's rules carry.
     if (key == "K8S_POD_NAMESPACE") pod_namespace = printable(value);
     if (key == "K8S_POD_NAME") arguments.pod_name = printable(value);
+    if (key == "K8S_POD_UID") arguments.pod_uid = printable(value);
     if (equal_ignoring_case(key, "MAC"))
       arguments.mac = TRY(from_variable("CNI_ARGS: MAC", MacAddress::parse(value)));
     if (!equal_ignoring_case(key, "IP")) continue;

@@ -1,6 +1,7 @@
 #include "kubenet/ctl/agent/agent.hpp"
 
 #include "kubenet/ctl/agent/endpoint.hpp"
+#include "kubenet/ctl/agent/policy_lookout.hpp"
 #include "kubenet/ctl/agent/reconciler.hpp"
 #include "kubenet/ctl/setup/publish.hpp"
 #include "kubenet/kube/follower.hpp"
@@ -64,8 +65,9 @@ class Agent {
  public:
   Agent(const AgentOptions& options, Node node, netlink::Events events)
       : options_(options),
+        policies_(options.node_name, cluster_.changed),
         kernel_(std::move(events), cluster_.changed),
-        reconciler_(options, std::move(node), cluster_, kernel_, metrics_) {}
+        reconciler_(options, std::move(node), cluster_, policies_, kernel_, metrics_) {}
 
   Status start() {
     const kube::CredentialSource credentials = [path = options_.kubeconfig] {
@@ -81,6 +83,7 @@ class Agent {
     } else if (options_.setup.pod_cidrs.empty()) {
       follow(kube::Collection::nodes("metadata.name=" + options_.node_name), credentials, cluster_.nodes);
     }
+    follow_policies(credentials);
     threads_.emplace_back([this](const std::stop_token& stop) { kernel_.run(stop); });
     threads_.emplace_back([this](const std::stop_token& stop) { reconciler_.run(stop); });
     return {};
@@ -98,6 +101,20 @@ class Agent {
     return {};
   }
 
+  void follow_policies(const kube::CredentialSource& credentials) {
+    if (!options_.network_policy) {
+      threads_.emplace_back([credentials, period = options_.sync_period](const std::stop_token& stop) {
+        look_out_for_policies(credentials, {}, period, stop);
+      });
+      return;
+    }
+    std::ignore =
+        remove_file(unenforced_policy_note({}));  // doctor passes over it while policies are recorded
+    follow(kube::Collection::network_policies(), credentials, policies_.policies);
+    follow(kube::Collection::namespaces(), credentials, policies_.namespaces);
+    follow(kube::Collection::unfinished_pods(), credentials, policies_.pods);
+  }
+
   void follow(const kube::Collection& collection, const kube::CredentialSource& credentials,
               kube::Replica& replica) {
     auto follower =
@@ -109,6 +126,7 @@ class Agent {
   AgentOptions options_;
   Metrics metrics_;
   ClusterView cluster_;
+  PolicyView policies_;
   KernelWatch kernel_;
   Reconciler reconciler_;
   std::optional<Endpoint> endpoint_;
@@ -150,7 +168,8 @@ Status run_agent(const AgentOptions& options) {
 
   AgentOptions resolved = options;
   resolved.node_name = TRY(agent::node_name_from(options.node_name));
-  TRY(agent::check_setup(options.setup));
+  if (options.network_policy && !options.setup.ip_spoof_check) resolved.setup.ip_spoof_check = true;
+  TRY(agent::check_setup(resolved.setup));
 
   std::jthread watchdog;  // outlives the agent, to bound its shutdown
   agent::Agent running{resolved, TRY(Node::open()), TRY(netlink::Events::open())};

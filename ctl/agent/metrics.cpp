@@ -43,12 +43,32 @@ prometheus::Counter& drops_of(Registry& registry, const GateReport& gate) {
                  {{"service", name}});
 }
 
+void describe_policies(Registry& registry, const PolicyReport& policies) {
+  const auto describe = [&](const std::string& direction, std::uint64_t denied, auto isolating) {
+    const auto isolated = std::ranges::count_if(
+        policies.isolated, [&](const Isolation& pod) { return pod.is_closed || !(pod.*isolating).empty(); });
+    counter(registry, "policy_denied_packets_total", "Packets that network policies dropped.",
+            {{"direction", direction}})
+        .Increment(static_cast<double>(denied));
+    gauge(registry, "policy_isolated_pods", "Pods of this node that network policies isolate.",
+          {{"direction", direction}})
+        .Set(static_cast<double>(isolated));
+  };
+  describe("ingress", policies.denied_ingress, &Isolation::ingress);
+  describe("egress", policies.denied_egress, &Isolation::egress);
+  gauge(registry, "policy_unseen_pods", "Pods that are closed until the agent has seen them.")
+      .Set(static_cast<double>(std::ranges::count_if(policies.isolated, &Isolation::is_closed)));
+}
+
 // The series are made anew for each scrape, so none outlives its Service or network.
 std::vector<prometheus::MetricFamily> describe_node(const NodeReport& node) {
   Registry registry;
   for (const NetworkReport& network : node.networks) describe_addresses(registry, network);
   for (const GateReport& gate : node.gates)
     drops_of(registry, gate).Increment(static_cast<double>(gate.dropped));
+  if (node.policies) describe_policies(registry, *node.policies);
+  counter(registry, "spoofed_frames_total", "Frames that a spoof check dropped.")
+      .Increment(static_cast<double>(node.spoofed));
   const auto alive =
       std::count_if(node.pods.begin(), node.pods.end(), [](const PodReport& pod) { return pod.alive; });
   gauge(registry, "pods", "Live pod interfaces.").Set(static_cast<double>(alive));

@@ -30,14 +30,15 @@ kube::Duration time_since(kube::Clock::time_point start) {
 
 }  // namespace
 
-Reconciler::Reconciler(AgentOptions options, Node node, ClusterView& cluster, KernelWatch& kernel,
-                       Metrics& metrics)
+Reconciler::Reconciler(AgentOptions options, Node node, ClusterView& cluster, PolicyView& policies,
+                       KernelWatch& kernel, Metrics& metrics)
     : options_(std::move(options)),
       node_(std::move(node)),
       bell_(cluster.changed),
       kernel_(kernel),
       metrics_(metrics.sync()),
-      news_(options_, cluster, metrics_) {}
+      news_(options_, cluster, metrics_),
+      policies_(policies) {}
 
 void Reconciler::run(const std::stop_token& stop) {
   kube::Backoff retries{first_retry, options_.sync_period};
@@ -52,6 +53,7 @@ void Reconciler::run(const std::stop_token& stop) {
     // the firewall then waits for its end.
     answer_kernel(pass);
     deliver_news(pass);
+    deliver_policies(pass);
     if (pass.thorough) review(pass);
     note_outcome(pass);
 
@@ -84,8 +86,11 @@ Status Reconciler::readiness() const {
 // No step holds up a later one: gates are due even where the config cannot be written or read.
 void Reconciler::deliver_news(Pass& pass) {
   SyncRequest request{.scopes = {}};
-  if (!news_.add_to(request, node_.store(), pass.thorough)) return;
-  if (pass.thorough || news_.pod_ranges() != published_ranges_) pass.faults.note(publish_files());
+  if (pass.thorough && !options_.network_policy) request.policies = PolicyNews{.are_off = true};
+  const bool config_is_due = config_is_withheld_ && node_.store().has_policies();
+  if (!news_.add_to(request, node_.store(), pass.thorough) && !config_is_due) return;
+  if (pass.thorough || config_is_due || news_.pod_ranges() != published_ranges_)
+    pass.faults.note(publish_files());
   published_ranges_ = news_.pod_ranges();
 
   const Result<ctl::ConfFolder> folder = ctl::load_conf_folder(options_.setup.conf_folder);
@@ -99,10 +104,22 @@ void Reconciler::deliver_news(Pass& pass) {
   apply(std::move(request), pass);
 }
 
+void Reconciler::deliver_policies(Pass& pass) {
+  if (!options_.network_policy) return;
+  if (!policy_agent_) policy_agent_ = node_.try_lock_policy_agent().value_or(std::nullopt);
+  if (news_.pod_ranges().empty()) return;
+  auto news = policies_.take(node_.store(), {news_.pod_ranges(), checks_spoofing_}, pass.thorough);
+  if (!news) return;
+  apply({.policies = std::move(news), .scopes = {}}, pass);
+  if (config_is_withheld_) deliver_news(pass);
+}
+
 void Reconciler::review(Pass& pass) {
   suspicions_ = {.ports = std::move(suspicions_.ports)};
   addresses_have_changed();
   for (const Scope& scope : SyncRequest{}.scopes) {
+    // After a failure the kernel may be ahead of the records, and must not be set back.
+    if (std::holds_alternative<scopes::Policies>(scope) && policies_.has_failed()) continue;
     if (has_drifted(node_, scope)) apply({.scopes = {scope}}, pass);
   }
   const auto collected = collect_dead(node_, Mode::apply, configured_);
@@ -118,7 +135,7 @@ void Reconciler::answer_kernel(Pass& pass) {
   reported.addresses = reported.addresses && addresses_have_changed();
   suspicions_.merge(std::move(reported));
   suspicions_.bridges |= has_lost_a_port();
-  repair_if_suspected(suspicions_.firewall, scopes::SomeGates{}, pass);
+  repair_if_suspected(suspicions_.firewall, scopes::Guards{}, pass);
   repair_if_suspected(suspicions_.bridges, scopes::Networks{}, pass);
   repair_if_suspected(suspicions_.routes, scopes::Peers{}, pass);
   repair_if_suspected(suspicions_.addresses, scopes::Gates{}, pass);
@@ -161,7 +178,10 @@ Status Reconciler::publish_files() {
     setup.ranges_may_change = setup.pod_cidrs.empty();  // a Node that is registered anew gets others
     setup.pod_cidrs = news_.pod_ranges();
     ctl::Conflist conflist = TRY(ctl::render_for_node(setup));
-    append(files, ctl::config_files(setup.conf_folder, conflist));
+    checks_spoofing_ = conflist.config.port.ip_spoof_check;
+    // Until the policies are recorded, the first pods would start unpoliced.
+    config_is_withheld_ = options_.network_policy && !node_.store().has_policies();
+    if (!config_is_withheld_) append(files, ctl::config_files(setup.conf_folder, conflist));
     warnings = std::move(conflist.warnings);
   }
   const std::vector<Path> changed = TRY(ctl::publish(std::move(files)));
@@ -173,6 +193,7 @@ Status Reconciler::publish_files() {
 
 bool Reconciler::apply(SyncRequest request, Pass& pass) {
   const bool has_services = request.services || !request.service_changes.empty();
+  const bool has_policies = request.policies.has_value();
   const kube::Clock::time_point start = kube::Clock::now();
   Result<Outcome> result = sync(node_, std::move(request), Mode::apply);
   const Outcome outcome = result ? std::move(*result) : Outcome{.of_node = Failure{result.error()}};
@@ -184,7 +205,16 @@ bool Reconciler::apply(SyncRequest request, Pass& pass) {
   pass.has_worked = true;
   pass.routes.note(outcome.of_routes);
   if (!pass.faults.note(outcome.of_node) && has_services) news_.note_failure();
+  if (!outcome.of_node && has_policies) policies_.note_failure();
   return !outcome.differences.empty() || !outcome.status();
+}
+
+Status Reconciler::awaited() const {
+  TRY(news_.awaited());
+  if (!options_.network_policy) return {};
+  TRY(policies_.awaited());
+  if (!policies_.has_told()) return fail(Errc::unavailable, "the policies are not in force yet");
+  return {};
 }
 
 void Reconciler::note_outcome(const Pass& pass) {
@@ -196,7 +226,7 @@ void Reconciler::note_outcome(const Pass& pass) {
   } else if (pass.has_worked && fault_) {
     metrics_.last_success.SetToCurrentTime();
   }
-  const Status readiness = fault_ ? news_.awaited() : fault_;
+  const Status readiness = fault_ ? awaited() : fault_;
   const auto state = [](const Status& status) { return status ? "ready" : status.error().message; };
   if (fault_ && state(readiness) != state(this->readiness())) log::info("{}", state(readiness));
 

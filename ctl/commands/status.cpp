@@ -10,12 +10,6 @@
 namespace kubenet::ctl {
 namespace {
 
-std::vector<IpAddress> addresses_of(const Attachment& pod) {
-  std::vector<IpAddress> addresses;
-  for (const PodAddress& address : pod.addresses) addresses.push_back(address.cidr.address());
-  return addresses;
-}
-
 std::vector<Cidr> subnets_of(const RangeUsage& usage) {
   std::vector<Cidr> subnets;
   for (const Range& range : usage.ranges) subnets.push_back(range.subnet);
@@ -54,7 +48,7 @@ Json pod_json(const PodReport& report) {
           {"interface", pod.key.ifname.str()},
           {"veth", pod.key.id().veth().str()},
           {"mac", pod.pod_mac.str()},
-          {"addresses", texts_of(addresses_of(pod))},
+          {"addresses", texts_of(pod.bare_addresses())},
           {"hostPorts", std::move(ports)},
           {"alive", report.alive}};
 }
@@ -70,6 +64,17 @@ Json gate_json(const GateReport& report) {
           {"dropped", report.dropped}};
 }
 
+Json policies_json(const std::optional<PolicyReport>& policies) {
+  const PolicyReport report = policies.value_or(PolicyReport{});
+  Json isolated = Json::array();
+  for (const auto& [pod, ingress, egress, is_closed] : report.isolated)
+    isolated.push_back({{"pod", pod}, {"ingress", ingress}, {"egress", egress}, {"closed", is_closed}});
+  return {{"enforced", policies.has_value()},
+          {"isolated", std::move(isolated)},
+          {"deniedIngress", report.denied_ingress},
+          {"deniedEgress", report.denied_egress}};
+}
+
 Json status_json(const NodeReport& node) {
   const auto each = [](const auto& reports, auto describe) {
     Json list = Json::array();
@@ -79,7 +84,8 @@ Json status_json(const NodeReport& node) {
   return {{"iptablesBackend", firewall::backend_names.name(node.backend)},
           {"networks", each(node.networks, network_json)},
           {"pods", each(node.pods, pod_json)},
-          {"gates", each(node.gates, gate_json)}};
+          {"gates", each(node.gates, gate_json)},
+          {"policies", policies_json(node.policies)}};
 }
 
 std::string network_table(std::span<const NetworkReport> networks) {
@@ -103,7 +109,7 @@ std::string network_table(std::span<const NetworkReport> networks) {
 std::string pod_table(std::span<const PodReport> pods) {
   TextTable table{{"POD", "NETWORK", "ADDRESSES", "VETH", "STATE"}};
   for (const auto& [pod, alive] : pods) {
-    table.add({pod.display_name(), pod.key.network.str(), listed(addresses_of(pod)),
+    table.add({pod.display_name(), pod.key.network.str(), listed(pod.bare_addresses()),
                pod.key.id().veth().str(), alive ? "alive" : "dead"});
   }
   return table.str();
@@ -130,13 +136,26 @@ std::string gate_table(std::span<const GateReport> gates) {
   return table.str();
 }
 
+std::string policy_section(const std::optional<PolicyReport>& policies) {
+  if (!policies) return "";
+  TextTable table{{"ISOLATED POD", "INGRESS POLICIES", "EGRESS POLICIES"}};
+  for (const auto& [pod, ingress, egress, is_closed] : policies->isolated) {
+    const std::string closed = "closed until the agent sees it";
+    table.add({pod, is_closed ? closed : listed(ingress), is_closed ? closed : listed(egress)});
+  }
+  return fmt::format("Network policies isolate {}, and have denied {} in and {} out.\n{}",
+                     counted(policies->isolated.size(), "pod"), counted(policies->denied_ingress, "packet"),
+                     policies->denied_egress, table.str());
+}
+
 std::string status_text(const NodeReport& node) {
   std::string text =
       fmt::format("{}, {}, {}; iptables back end {}\n", counted(node.networks.size(), "network"),
                   counted(node.pods.size(), "pod"), counted(node.gates.size(), "gate"),
                   firewall::backend_names.name(node.backend));
-  for (const std::string& table : {network_table(node.networks), pod_table(node.pods),
-                                   host_port_table(node.pods), gate_table(node.gates)}) {
+  for (const std::string& table :
+       {network_table(node.networks), pod_table(node.pods), host_port_table(node.pods),
+        gate_table(node.gates), policy_section(node.policies)}) {
     if (!table.empty()) text += "\n" + table;
   }
   return text;
@@ -157,7 +176,7 @@ Command status_command() {
   const auto options = std::make_shared<ReportOptions>();
   return {
       .name = "status",
-      .summary = "List networks, free addresses, pods, host ports and gates",
+      .summary = "List networks, free addresses, pods, host ports, gates and isolated pods",
       .description = "A gate's drop count is in packets, since its rules were last written.",
       .examples = {{"Look at the node", "kubenetctl status"},
                    {"The same for a script", "kubenetctl status -o json"}},

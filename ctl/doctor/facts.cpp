@@ -1,6 +1,7 @@
 #include "kubenet/ctl/doctor/facts.hpp"
 
 #include "kubenet/base/collections.hpp"
+#include "kubenet/ctl/agent/policy_lookout.hpp"
 #include "kubenet/firewall/reader.hpp"
 #include "kubenet/netlink/sysctl.hpp"
 #include "kubenet/node/apply/subnet_conflicts.hpp"
@@ -96,6 +97,8 @@ Status learn_drift(Node& node, Facts& facts) {
 
 Status learn_leftovers(Node& node, Facts& facts) {
   facts.dead = TRY(collect_dead(node, Mode::dry_run, facts.folder.networks()));
+  if (!facts.node.policies)
+    facts.unenforced_policy = read_file(agent::unenforced_policy_note(node.paths())).value_or("");
   const ServiceGates* services = node.store().service_gates().value_or(nullptr);
   facts.has_ungated_node_ports =
       services != nullptr && !services->gate_node_ports &&

@@ -108,11 +108,30 @@ void check_gates(const Facts& facts, Findings& findings) {
   }
 }
 
+void check_policies(const Facts& facts, Findings& findings) {
+  if (!facts.unenforced_policy.empty()) {
+    findings.push_back(
+        {Severity::fault, "policies-off",
+         fmt::format("the cluster has NetworkPolicies, such as {}, but they are not enforced on this node",
+                     cite(facts.unenforced_policy)),
+         "give the agent --network-policy, and the right to list and watch Pods and Namespaces too"});
+  }
+  Finding unseen{Severity::fault, "unseen-pods",
+                 "some pods are closed in both directions, because the agent has not seen them and their "
+                 "namespace has policies",
+                 "check that the agent runs and reaches the API server, and that these Pods still exist"};
+  for (const Isolation& pod : facts.node.policies.value_or(PolicyReport{}).isolated) {
+    if (pod.is_closed) unseen.details.push_back(pod.pod);
+  }
+  if (!unseen.details.empty()) findings.push_back(std::move(unseen));
+}
+
 }  // namespace
 
 Findings check_own_state(const Facts& facts) {
   Findings findings;
-  for (const auto check : {check_configs, check_unapplied, check_drift, check_ranges, check_gates})
+  for (const auto check :
+       {check_configs, check_unapplied, check_drift, check_ranges, check_gates, check_policies})
     check(facts, findings);
   return findings;
 }

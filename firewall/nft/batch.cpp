@@ -10,11 +10,11 @@
 namespace kubenet::firewall::nft {
 namespace {
 
-// Room for the longest message: a rule with every kind of match.
+// Room for the longest message: some dozens of elements with their comments.
 struct Scratch {
   nlmsghdr header;
   nfgenmsg subject;
-  std::array<char, 4096> attributes;
+  std::array<char, 16384> attributes;
 };
 
 // libnftnl's own header builders would pull libmnl's sockets into the link.
@@ -25,29 +25,21 @@ nlmsghdr* start_header(Scratch& scratch, int type, int flags, const nfgenmsg& su
   return &scratch.header;
 }
 
-nlmsghdr* start_message(Scratch& scratch, int type, Domain domain, int flags) {
+nlmsghdr* start_message(Scratch& scratch, int type, std::uint16_t family, int flags) {
   return start_header(scratch, NFNL_SUBSYS_NFTABLES << 8 | type, flags,
-                      {.nfgen_family = static_cast<std::uint8_t>(family_number(domain))});
+                      {.nfgen_family = static_cast<std::uint8_t>(family)});
 }
 
 Owned<nftnl_table> table_object(const ChainId& of) {
-  auto table = own(nftnl_table_alloc(), nftnl_table_free);
-  nftnl_table_set_str(table.get(), NFTNL_TABLE_NAME, table_name(of.domain, of.table).c_str());
-  return table;
+  return table_named(table_name(of.domain, of.table));
 }
 
 Owned<nftnl_chain> chain_object(const ChainId& id) {
-  auto chain = own(nftnl_chain_alloc(), nftnl_chain_free);
-  nftnl_chain_set_str(chain.get(), NFTNL_CHAIN_TABLE, table_name(id.domain, id.table).c_str());
-  nftnl_chain_set_str(chain.get(), NFTNL_CHAIN_NAME, id.name.c_str());
-  return chain;
+  return chain_named(table_name(id.domain, id.table), id.name);
 }
 
 Owned<nftnl_rule> rule_object(const ChainId& chain) {
-  auto rule = own(nftnl_rule_alloc(), nftnl_rule_free);
-  nftnl_rule_set_str(rule.get(), NFTNL_RULE_TABLE, table_name(chain.domain, chain.table).c_str());
-  if (!chain.name.empty()) nftnl_rule_set_str(rule.get(), NFTNL_RULE_CHAIN, chain.name.c_str());
-  return rule;
+  return rules_of(table_name(chain.domain, chain.table), chain.name);
 }
 
 // Those of iptables, which calls a table incompatible if they differ; for the bridge, those of ebtables.
@@ -89,15 +81,45 @@ std::string table_name(Domain domain, Table table) {
                                                                         : table_names.name(table)};
 }
 
+Owned<nftnl_table> table_named(const std::string& table) {
+  auto object = own(nftnl_table_alloc(), nftnl_table_free);
+  nftnl_table_set_str(object.get(), NFTNL_TABLE_NAME, table.c_str());
+  return object;
+}
+
+Owned<nftnl_chain> chain_named(const std::string& table, const std::string& chain) {
+  auto object = own(nftnl_chain_alloc(), nftnl_chain_free);
+  nftnl_chain_set_str(object.get(), NFTNL_CHAIN_TABLE, table.c_str());
+  if (!chain.empty()) nftnl_chain_set_str(object.get(), NFTNL_CHAIN_NAME, chain.c_str());
+  return object;
+}
+
+Owned<nftnl_rule> rules_of(const std::string& table, const std::string& chain) {
+  auto object = own(nftnl_rule_alloc(), nftnl_rule_free);
+  nftnl_rule_set_str(object.get(), NFTNL_RULE_TABLE, table.c_str());
+  if (!chain.empty()) nftnl_rule_set_str(object.get(), NFTNL_RULE_CHAIN, chain.c_str());
+  return object;
+}
+
 template <typename Object>
-void Batch::put(int type, Domain domain, int flags, const Owned<Object>& object) {
+void Batch::put(int type, std::uint16_t family, int flags, const Owned<Object>& object) {
   Scratch scratch;
-  nlmsghdr* message = start_message(scratch, type, domain, flags);
+  nlmsghdr* message = start_message(scratch, type, family, flags);
   if constexpr (std::is_same_v<Object, nftnl_table>) nftnl_table_nlmsg_build_payload(message, object.get());
   if constexpr (std::is_same_v<Object, nftnl_chain>) nftnl_chain_nlmsg_build_payload(message, object.get());
   if constexpr (std::is_same_v<Object, nftnl_rule>) nftnl_rule_nlmsg_build_payload(message, object.get());
+  if constexpr (std::is_same_v<Object, nftnl_set>) {
+    const bool of_elements = type >= NFT_MSG_NEWSETELEM && type <= NFT_MSG_DELSETELEM;
+    (of_elements ? nftnl_set_elems_nlmsg_build_payload : nftnl_set_nlmsg_build_payload)(message,
+                                                                                        object.get());
+  }
   keep(*message);
 }
+
+template void Batch::put(int, std::uint16_t, int, const Owned<nftnl_table>&);
+template void Batch::put(int, std::uint16_t, int, const Owned<nftnl_chain>&);
+template void Batch::put(int, std::uint16_t, int, const Owned<nftnl_rule>&);
+template void Batch::put(int, std::uint16_t, int, const Owned<nftnl_set>&);
 
 void Batch::keep(const nlmsghdr& message) {
   const Bytes made = bytes_at(&message, message.nlmsg_len);
@@ -107,24 +129,24 @@ void Batch::keep(const nlmsghdr& message) {
 
 void Batch::get_generation() {
   Scratch scratch;
-  keep(*start_message(scratch, NFT_MSG_GETGEN, Domain::ipv4, NLM_F_ACK));
+  keep(*start_message(scratch, NFT_MSG_GETGEN, NFPROTO_UNSPEC, NLM_F_ACK));
 }
 
 void Batch::get_table(const ChainId& of) {
-  put(NFT_MSG_GETTABLE, of.domain, NLM_F_ACK, table_object(of));
+  put(NFT_MSG_GETTABLE, family_number(of.domain), NLM_F_ACK, table_object(of));
 }
 
 void Batch::get_chain(const ChainId& chain) {
-  put(NFT_MSG_GETCHAIN, chain.domain, NLM_F_ACK, chain_object(chain));
+  put(NFT_MSG_GETCHAIN, family_number(chain.domain), NLM_F_ACK, chain_object(chain));
 }
 
 void Batch::list_chains(Domain domain) {
   Scratch scratch;
-  keep(*start_message(scratch, NFT_MSG_GETCHAIN, domain, NLM_F_DUMP));
+  keep(*start_message(scratch, NFT_MSG_GETCHAIN, family_number(domain), NLM_F_DUMP));
 }
 
 void Batch::list_rules(const ChainId& chain) {
-  put(NFT_MSG_GETRULE, chain.domain, NLM_F_DUMP, rule_object(chain));
+  put(NFT_MSG_GETRULE, family_number(chain.domain), NLM_F_DUMP, rule_object(chain));
 }
 
 void Batch::reserve_for(const Transaction& transaction) {
@@ -147,21 +169,21 @@ void Batch::end() {
 }
 
 void Batch::add_table(const ChainId& of) {
-  put(NFT_MSG_NEWTABLE, of.domain, NLM_F_CREATE, table_object(of));
+  put(NFT_MSG_NEWTABLE, family_number(of.domain), NLM_F_CREATE, table_object(of));
 }
 
 void Batch::delete_table(const ChainId& of) {
-  put(NFT_MSG_DELTABLE, of.domain, 0, table_object(of));
+  put(NFT_MSG_DELTABLE, family_number(of.domain), 0, table_object(of));
 }
 
 void Batch::add_chain(const ChainId& chain) {
   const auto object = chain_object(chain);
   if (chain.is_built_in()) attach_to_hook(*object, chain);
-  put(NFT_MSG_NEWCHAIN, chain.domain, NLM_F_CREATE | NLM_F_EXCL, object);
+  put(NFT_MSG_NEWCHAIN, family_number(chain.domain), NLM_F_CREATE | NLM_F_EXCL, object);
 }
 
 void Batch::delete_chain(const ChainId& chain) {
-  put(NFT_MSG_DELCHAIN, chain.domain, NLM_F_NONREC, chain_object(chain));
+  put(NFT_MSG_DELCHAIN, family_number(chain.domain), NLM_F_NONREC, chain_object(chain));
 }
 
 void Batch::insert_rule(const ChainId& chain, const Insertion& insertion) {
@@ -169,13 +191,14 @@ void Batch::insert_rule(const ChainId& chain, const Insertion& insertion) {
   encode_rule(insertion.rule, chain.domain, *object);
   if (insertion.before)
     nftnl_rule_set_u64(object.get(), NFTNL_RULE_POSITION, static_cast<std::uint64_t>(*insertion.before));
-  put(NFT_MSG_NEWRULE, chain.domain, NLM_F_CREATE | (insertion.before ? 0 : NLM_F_APPEND), object);
+  put(NFT_MSG_NEWRULE, family_number(chain.domain), NLM_F_CREATE | (insertion.before ? 0 : NLM_F_APPEND),
+      object);
 }
 
 void Batch::delete_rule(const ChainId& chain, RuleHandle handle) {
   const auto object = rule_object(chain);
   nftnl_rule_set_u64(object.get(), NFTNL_RULE_HANDLE, static_cast<std::uint64_t>(handle));
-  put(NFT_MSG_DELRULE, chain.domain, 0, object);
+  put(NFT_MSG_DELRULE, family_number(chain.domain), 0, object);
 }
 
 }  // namespace kubenet::firewall::nft

@@ -9,9 +9,18 @@ std::uint16_t family_number(Domain domain);
 // Named after the Table, except that the bridge domain filters in a table which is kubenet's alone.
 std::string table_name(Domain domain, Table table);
 
+// Objects that only name something. Without a chain's name, they stand for all chains.
+Owned<nftnl_table> table_named(const std::string& table);
+Owned<nftnl_chain> chain_named(const std::string& table, const std::string& chain);
+Owned<nftnl_rule> rules_of(const std::string& table, const std::string& chain);
+
 // Messages for nf_tables, one after another. An empty chain name stands for the whole table.
 class Batch {
  public:
+  // A set stands for its elements where the type of the message says so.
+  template <typename Object>
+  void put(int type, std::uint16_t family, int flags, const Owned<Object>& object);
+
   void get_generation();
   void get_table(const ChainId& of);
   void get_chain(const ChainId& chain);
@@ -35,8 +44,6 @@ class Batch {
   [[nodiscard]] Bytes bytes() const { return bytes_; }
 
  private:
-  template <typename Object>
-  void put(int type, Domain domain, int flags, const Owned<Object>& object);
   void keep(const nlmsghdr& message);
 
   std::vector<std::uint8_t> bytes_;

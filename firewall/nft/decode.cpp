@@ -1,5 +1,5 @@
 #include "kubenet/base/collections.hpp"
-#include "nft/codec.hpp"
+#include "nft/expressions.hpp"
 #include "xtables.hpp"
 
 #include <netinet/in.h>
@@ -252,10 +252,7 @@ class Decoder {
 
 StoredRule decode_rule(const nftnl_rule& rule, Domain domain) {
   Decoder decoder{domain};
-  const std::unique_ptr<nftnl_expr_iter, void (*)(nftnl_expr_iter*)> expressions{
-      nftnl_expr_iter_create(&rule), nftnl_expr_iter_destroy};
-  if (!expressions) throw std::bad_alloc();
-  while (const nftnl_expr* expression = nftnl_expr_iter_next(expressions.get())) decoder.read(expression);
+  for_each_expression(rule, [&](const nftnl_expr* expression) { decoder.read(expression); });
   return std::move(decoder).finish(rule);
 }
 

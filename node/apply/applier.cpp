@@ -4,6 +4,7 @@
 #include "kubenet/node/apply/bridge.hpp"
 #include "kubenet/node/apply/peers.hpp"
 #include "kubenet/node/apply/rules.hpp"
+#include "own_tables.hpp"
 
 namespace kubenet {
 
@@ -30,7 +31,7 @@ Result<Applier> Applier::begin(Node& node, Mode mode) {
 
 Result<firewall::Firewall*> Applier::open_firewall(std::optional<firewall::BackendKind> kind) {
   const auto access = repairs_.applying() ? firewall::Access::write : firewall::Access::read;
-  if (!firewall_) firewall_ = TRY(firewall::Firewall::open(kind, node_->waits(), access));
+  if (!firewall_) firewall_ = TRY(firewall::Firewall::open(kind, node_->nftables_, access));
   return &*firewall_;
 }
 
@@ -45,6 +46,9 @@ Result<firewall::Firewall*> Applier::firewall_last_used() {
 }
 
 Result<bool> Applier::is_fresh(Probe& probe) {
+  const Applied* applied = probe.applied();
+  if (applied != nullptr && applied->own_tables != 0 && TRY(OwnTables{*this}.digest()) != applied->own_tables)
+    probe.forget();
   return probe.holds(*TRY(firewall()));
 }
 
@@ -60,6 +64,8 @@ void Applier::suspect(const Scope& scope) {
   if (std::holds_alternative<scopes::Gates>(scope)) gates_.forget();
   if (std::holds_alternative<scopes::Networks>(scope)) networks_.forget();
   if (std::holds_alternative<scopes::Peers>(scope)) news_.routes_are_due = true;
+  if (std::holds_alternative<scopes::Policies>(scope)) news_.policies_are_due = true;
+  if (std::holds_alternative<scopes::Guards>(scope)) news_.guards_are_due = true;
   if (const auto* some = std::get_if<scopes::SomeGates>(&scope)) news_.gate_changes.push_back(*some);
 }
 
@@ -80,11 +86,16 @@ Result<firewall::Transaction> Applier::meet(const firewall::Goal& goal, Probe& p
   return edits;
 }
 
-// Gates come first, since the networks' KUBE-MARK-* chains depend on whether there are any.
+// Policies come first, as they wait for no other program's lock. Gates are next, since the networks'
+// KUBE-MARK-* chains depend on whether there are any.
 bool Applier::commit() {
   failures_.note(save());  // on a full disk the news is still enforced, if only until the next repair
+  if (auto policies = std::exchange(news_.policies, std::nullopt))
+    failures_.note(OwnTables{*this}.deliver(std::move(*policies)));
+  if (std::exchange(news_.policies_are_due, false)) failures_.note(commit(scopes::Policies{}));
   const bool has_gates = failures_.note(commit_stale_gates());
   const bool has_networks = failures_.note(commit_stale_networks());
+  if (std::exchange(news_.guards_are_due, false)) failures_.note(commit(scopes::Guards{}));
   if (std::exchange(news_.routes_are_due, false)) {
     route_failures_.note(commit(scopes::Peers{}));
   } else if (!news_.peer_ranges.empty()) {
@@ -103,11 +114,28 @@ Status Applier::commit(const Scope& scope) {
   return std::visit([this](const auto& chosen) { return commit_scope(chosen); }, scope);
 }
 
+Status Applier::commit_scope(const scopes::Policies& /*scope*/) {
+  return OwnTables{*this}.commit_policies();
+}
+
+Status Applier::commit_scope(const scopes::Guards& /*scope*/) {
+  Failures failures;
+  failures.note(OwnTables{*this}.commit_outline());
+  failures.note(commit(scopes::SomeGates{}));
+  failures.note(meet(ways_into_guards(), networks_));
+  return failures.status();
+}
+
+Status Applier::remove_elements(const AttachmentId& id, const Attachment* record) {
+  return OwnTables{*this}.remove_pod(id, record);
+}
+
 Status Applier::remove_everything() {
   for (const Network& network : records_.networks) TRY(turn_off_route_localnet(node_->socket(), network));
   TRY(gates_.withdraw());
   TRY(open_firewall(firewall::BackendKind::nft));
   TRY(meet(no_rules(), networks_));
+  TRY(OwnTables{*this}.remove_all());
   return repair_peer_routes(node_->socket(), {}, repairs_);
 }
 

@@ -7,6 +7,7 @@
 #include "kubenet/node/apply/rules.hpp"
 #include "kubenet/node/apply/sysctls.hpp"
 #include "kubenet/node/desired/chains.hpp"
+#include "own_tables.hpp"
 
 namespace kubenet {
 namespace {
@@ -55,9 +56,15 @@ Status Applier::commit_scope(const scopes::Networks& scope) {
   for (const Network& network : news_.retired) {
     if (repairs_.applying()) TRY(turn_off_route_localnet(node_->socket(), network));
   }
-  TRY(meet(desired.rules, networks_));
-
+  // In this order a spoof check of release 0.1 goes only once its successor is in force.
+  OwnTables own_tables{*this};
   Failures left_undone;
+  if (!left_undone.note(own_tables.commit_bridge_tables())) {
+    desired.rules.searches = [searches = desired.rules.searches](const firewall::ChainId& chain) {
+      return chain.domain != firewall::Domain::bridge && searches(chain);
+    };
+  }
+  TRY(meet(desired.rules, networks_));
   left_undone.note(repair_sysctls(node_->socket(), desired.sysctls, repairs_));
   for (const Attachment& pod : records_.pods) {
     if (scope.only.value_or(pod.key.network) == pod.key.network)
@@ -66,7 +73,10 @@ Status Applier::commit_scope(const scopes::Networks& scope) {
   std::vector<AppliedBridge> bridges =
       repair_links(*node_, desired, records_.networks, repairs_, left_undone);
   if (!failures_.note(left_undone.status()) || !unreadable_.status() || scope.only) networks_.forget();
-  if (Applied* applied = networks_.applied()) applied->bridges = std::move(bridges);
+  if (Applied* applied = networks_.applied()) {
+    applied->bridges = std::move(bridges);
+    applied->own_tables = TRY(own_tables.digest());
+  }
   return {};
 }
 
@@ -81,6 +91,7 @@ Status Applier::commit_scope(const scopes::Pod& scope) {
     if (repairs_.applying() && !lacking.empty()) TRY(commit(scopes::Networks{pod.key.network}));
     if (!desired.rules.rules.chains.empty()) TRY(meet(desired.rules, networks_));
   }
+  if (!scope.stray_port) TRY(OwnTables{*this}.commit_pod(pod));
   TRY(repair_sysctls(node_->socket(), desired.sysctls, repairs_));
   TRY(repair_leases(pod, repairs_));
   return repair_links_of_pod(node_->socket(), desired, repairs_);

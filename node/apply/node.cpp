@@ -10,6 +10,7 @@ namespace {
 
 constexpr off_t node_slot = 0;
 constexpr off_t collection_slot = 1;
+constexpr off_t policy_agent_slot = off_t{1} << 48;  // beyond those of any attachment
 
 off_t call_slot(const AttachmentId& id) {
   return static_cast<off_t>(2 + 2 * id.number());
@@ -28,7 +29,11 @@ bool is_pod_gateway(const IpAddress& address, std::span<const Network> networks)
 }  // namespace
 
 Node::Node(netlink::Socket socket, Waits waits, StatePaths paths)
-    : socket_(std::move(socket)), waits_(waits), paths_(std::move(paths)), store_(paths_.durable) {}
+    : socket_(std::move(socket)),
+      nftables_(firewall::nft_connection(waits)),
+      waits_(waits),
+      paths_(std::move(paths)),
+      store_(paths_.durable) {}
 
 Result<Node> Node::open(Waits waits, StatePaths paths) {
   netlink::Socket socket = TRY(netlink::Socket::open(netlink::Bus::route));
@@ -53,6 +58,14 @@ Result<Lock> Node::lock_collection() const {
 
 Result<std::optional<Lock>> Node::try_lock_attachment(const AttachmentId& id) const {
   return Lock::try_slot(lock_file(), call_slot(id));
+}
+
+Result<std::optional<Lock>> Node::try_lock_policy_agent() const {
+  return Lock::try_slot(lock_file(), policy_agent_slot);
+}
+
+bool Node::has_policy_agent() const {
+  return Lock::slot_is_held(lock_file(), policy_agent_slot).value_or(false);
 }
 
 Result<Lock> Node::lock() const {

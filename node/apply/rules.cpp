@@ -22,15 +22,49 @@ firewall::ChainEdit without_moves(firewall::ChainEdit edit) {
 }
 
 void report_edit(const firewall::ChainEdit& edit, const std::string& subject, Repairs& repairs) {
-  using Kind = Difference::Kind;
   for (const firewall::Obstacle& obstacle : edit.obstacles) repairs.note(describe(obstacle, subject));
-  if (edit.create && edit.insert.empty()) repairs.note({Kind::missing, subject, "chain"});
-  for (const auto& stored : edit.erase) repairs.note({Kind::surplus, subject, stored.rule.str(), Harm::none});
-  for (const auto& insertion : edit.insert) repairs.note({Kind::missing, subject, insertion.rule.str()});
-  if (edit.remove && edit.erase.empty()) repairs.note({Kind::surplus, subject, "chain", Harm::none});
+  if (edit.create && edit.insert.empty()) repairs.note({Difference::Kind::missing, subject, "chain"});
+  for (const auto& stored : edit.erase) repairs.note({Difference::Kind::surplus, subject, stored.rule.str(), Harm::none});
+  for (const auto& insertion : edit.insert) repairs.note({Difference::Kind::missing, subject, insertion.rule.str()});
+  if (edit.remove && edit.erase.empty()) repairs.note({Difference::Kind::surplus, subject, "chain", Harm::none});
+}
+
+std::string some_of(const firewall::tables::Elements& elements, const firewall::tables::Set& set) {
+  constexpr std::size_t most_shown = 3;
+  std::vector<std::string> shown;
+  for (const auto& [key, element] : elements) {
+    if (shown.size() == most_shown) break;
+    shown.push_back(key.str(set.fields) +
+                    (element.comment.empty() ? "" : " (" + printable(element.comment) + ")"));
+  }
+  const std::size_t more = elements.size() - shown.size();
+  return fmt::format("{}{}", fmt::join(shown, ", "), more > 0 ? fmt::format(", and {} more", more) : "");
 }
 
 }  // namespace
+
+void report_edits(const firewall::tables::Edits& edits, const firewall::tables::Table& desired,
+                  Repairs& repairs) {
+  const std::string table = desired.id.str();
+  if (edits.create_table)
+    return repairs.note(edits.remove_table ? Difference{Difference::Kind::wrong, table, "has been altered"}
+                                           : Difference{Difference::Kind::missing, table});
+  if (edits.remove_table) repairs.note({Difference::Kind::surplus, table, "", Harm::none});
+  for (const std::string& name : edits.new_chains) repairs.note({Difference::Kind::missing, table, "chain " + name});
+  for (const std::string& name : edits.refilled_chains)
+    repairs.note({Difference::Kind::wrong, table, "the rules of chain " + name});
+  for (const std::string& name : edits.surplus_chains)
+    repairs.note({Difference::Kind::surplus, table, "chain " + printable(name), Harm::none});
+  for (const std::string& name : edits.surplus_sets)
+    repairs.note({Difference::Kind::surplus, table, "set " + printable(name), Harm::none});
+  for (const auto& [name, edit] : edits.sets) {
+    const std::string subject = fmt::format("{}, set {}", table, name);
+    const firewall::tables::Set& set = desired.sets.at(name);
+    if (!edit.erase.empty()) repairs.note({Difference::Kind::surplus, subject, some_of(edit.erase, set), Harm::none});
+    if (edit.create || !edit.insert.empty())
+      repairs.note({Difference::Kind::missing, subject, some_of(edit.insert, set)});
+  }
+}
 
 void report_edits(const firewall::Transaction& edits, Repairs& repairs, std::string_view where) {
   for (const firewall::ChainEdit& edit : edits) {

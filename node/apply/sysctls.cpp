@@ -78,6 +78,13 @@ Status set_ipv6_if_present(const LinkName& link, std::string_view setting, std::
   return ignoring(netlink::write_sysctl(ipv6_key(link, setting), value), ENOENT, EROFS);
 }
 
+Status require_bridge_netfilter(Repairs& repairs) {
+  if (netlink::sysctl_exists("net/bridge/bridge-nf-call-iptables")) return turn_on_bridge_netfilter(repairs);
+  return fail(Errc::io,
+              "network policies do not hold between the pods of this node, because the module "
+              "br_netfilter is not loaded; run: modprobe br_netfilter");
+}
+
 Status check_ipv6_is_enabled(const Network& network) {
   if (!kernel_has_ipv6())
     return fail(Errc::config, "ipam: IPv6 is disabled in this kernel; enable it or remove the IPv6 range");

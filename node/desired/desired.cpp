@@ -67,8 +67,6 @@ std::vector<PodSpan> spans_of(const Attachment& pod, const Network& network) {
 void add_span_rules(Ruleset& rules, const Network& network, const PodSpan& pods) {
   if (network.settings.masquerade) features::masquerade_pods(rules, network, pods);
   if (network.settings.forward_accept) features::admit_pods(rules, network, pods);
-  if (network.settings.promiscuous && network.bridge_mac)
-    features::suppress_duplicates(rules, pods, *network.bridge_mac);
 }
 
 void add_exemptions(Ruleset& rules, const Network& network, Family family, std::span<const Cidr> outside) {
@@ -113,7 +111,6 @@ void add_network_rules(Ruleset& rules, const Network& network, Family family, st
 void add_pod_rules(Ruleset& rules, const Attachment& pod, const Network& network) {
   for (const PodSpan& own : spans_of(pod, network)) add_span_rules(rules, network, own);
   for (const Family family : both_families) features::host_ports(rules, pod, family);
-  if (pod.port.spoof_check) features::check_spoofing(rules, pod);
 }
 
 // The chains that mark packets and act on marks, which all networks share.
@@ -235,6 +232,16 @@ Goal without_pod(const AttachmentId& id, const Attachment* pod, const Network* n
   add_pod_rules(rules, *pod, *network);
   add_invalid_rules(rules, *pod, *network);
   for (const auto& [chain, content] : rules.chains) goal.also.push_back(chain);
+  if (pod->port.mac_spoof_check) goal.also.push_back(chains::bridge_id(chains::spoof_check));
+  if (network->settings.promiscuous) goal.also.push_back(chains::bridge_id(chains::duplicates));
+  return goal;
+}
+
+Goal ways_into_guards() {
+  Goal goal{.hooks = chains::hooks(),
+            .also = {chains::id(Family::ipv4, firewall::Table::mangle, chains::loopback_shield)}};
+  for (const Family family : both_families)
+    goal.also.push_back(chains::id(family, firewall::Table::filter, chains::isolation));
   return goal;
 }
 

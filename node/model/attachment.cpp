@@ -57,6 +57,12 @@ std::string HostPort::str() const {
   return address ? fmt::format("{}:{}", address->as_host(), port) : port.str();
 }
 
+std::vector<IpAddress> Attachment::bare_addresses() const {
+  std::vector<IpAddress> bare;
+  for (const PodAddress& address : addresses) bare.push_back(address.cidr.address());
+  return bare;
+}
+
 const PodAddress* Attachment::primary_address(Family family) const {
   return find_where(addresses, [&](const PodAddress& address) { return address.cidr.family() == family; });
 }

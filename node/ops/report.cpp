@@ -3,7 +3,10 @@
 #include "kubenet/base/collections.hpp"
 #include "kubenet/base/log.hpp"
 #include "kubenet/node/apply/applier.hpp"
+#include "kubenet/node/apply/strays.hpp"
+#include "kubenet/node/desired/bridge_tables.hpp"
 #include "kubenet/node/desired/features.hpp"
+#include "kubenet/node/desired/policy_table.hpp"
 #include "kubenet/node/store/leases.hpp"
 
 namespace kubenet {
@@ -42,6 +45,37 @@ Status report_gates(firewall::Firewall& firewall, std::vector<Gate> gates,
   return {};
 }
 
+Isolation isolation_of(const Resident& resident, const LocalPolicies& policies) {
+  const auto names = [&](policy::Direction direction) {
+    std::vector<std::string> found;
+    if (resident.pod == nullptr) return found;
+    for (const policy::Policy* policy : policy::isolating(policies.policies, *resident.pod, direction))
+      found.push_back(policy->name);
+    return found;
+  };
+  return {resident.name, names(policy::Direction::ingress), names(policy::Direction::egress),
+          resident.is_closed};
+}
+
+Result<PolicyReport> report_policies(Node& node, const LocalPolicies& policies,
+                                     std::span<const PodReport> pods) {
+  std::vector<Attachment> alive;
+  for (const PodReport& pod : pods) {
+    if (pod.alive) alive.push_back(pod.attachment);
+  }
+  std::map<std::string, Isolation> by_name;
+  for (const Resident& resident : TRY(find_residents(node, policies, alive))) {
+    Isolation isolation = isolation_of(resident, policies);
+    if (isolation.is_closed || !isolation.ingress.empty() || !isolation.egress.empty())
+      by_name[resident.name] = std::move(isolation);
+  }
+  PolicyReport report;
+  for (auto& [name, isolation] : by_name) report.isolated.push_back(std::move(isolation));
+  report.denied_ingress = TRY(node.tables().packets(policy_table, refusal_chain(policy::Direction::ingress)));
+  report.denied_egress = TRY(node.tables().packets(policy_table, refusal_chain(policy::Direction::egress)));
+  return report;
+}
+
 }  // namespace
 
 Result<NodeReport> report(Node& node, std::span<const NetworkConfig> configs) {
@@ -63,6 +97,9 @@ Result<NodeReport> report(Node& node, std::span<const NetworkConfig> configs) {
   }
   whole.addresses = TRY(node.addresses(records.networks));
   whole.mark_bits = records.mark_bits();
+  if (const auto policies = node.store().policies(); unreadable.note(policies) && *policies != nullptr)
+    whole.policies = TRY(report_policies(node, **policies, whole.pods));
+  whole.spoofed = TRY(node.tables().packets(ports_table, spoofed_chain));
 
   if (!unreadable.status()) log::warn("{}", unreadable.status().error().message);
   firewall::Firewall& firewall = *TRY(applier.firewall());

@@ -52,6 +52,7 @@ Result<Outcome> sync(Node& node, SyncRequest request, Mode mode) {
   if (request.services) applier.offer(std::move(*request.services));
   if (!request.service_changes.empty()) applier.amend(request.service_changes);
   if (request.peers) applier.offer(std::move(*request.peers));
+  if (request.policies) applier.offer(std::move(*request.policies));
   for (const Scope& scope : request.scopes) applier.suspect(scope);
   applier.commit();
 

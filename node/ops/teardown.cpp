@@ -5,6 +5,7 @@
 #include "kubenet/node/apply/applier.hpp"
 #include "kubenet/node/apply/reference.hpp"
 #include "kubenet/node/desired/features.hpp"
+#include "kubenet/node/ops/policing.hpp"
 #include "kubenet/node/ops/port_owners.hpp"
 #include "kubenet/node/store/leases.hpp"
 
@@ -26,6 +27,7 @@ Result<std::vector<HostPort>> remove_rules(Node& node, const Remains& remains) {
   // Even with no rule to remove: a repair that still took the pod for alive must finish before its lease
   // goes.
   Applier applier = TRY(Applier::begin(node, Mode::apply));
+  TRY(applier.remove_elements(remains.id, remains.record ? &*remains.record : nullptr));
   const bool record_tells = remains.record && !remains.search_widely;
   firewall::Transaction edits =
       TRY(applier.remove_rules(remains.id, record_tells ? &*remains.record : nullptr));
@@ -77,6 +79,8 @@ Status tear_down(Node& node, const Remains& remains) {
   const auto ports = remove_rules(node, remains);
   if (!failures.note(ports) || !links_are_gone) return failures.status();
   if (const Status forgotten = forget_flows_to(node, *ports, remains.addresses); !forgotten)
+    log::warn("{}", forgotten.error().message);
+  if (const Status forgotten = forget_admissions(node, remains.addresses); !forgotten)
     log::warn("{}", forgotten.error().message);
 
   if (remains.key) failures.note(release_leases(remains, *remains.key));

@@ -11,8 +11,16 @@ namespace {
 template <typename T, typename Record>
 concept Is = std::same_as<std::remove_const_t<T>, Record>;
 
+// A member that is left out while it is false or empty.
+template <typename T>
+struct Omissible {
+  T& member;
+};
+template <typename T>
+Omissible(T&) -> Omissible<T>;
+
 // The stored formats. Each function names the keys of one kind of object, for writing and reading alike.
-// A key that is added later must be optional, so that earlier records still open.
+// A key that is added later must be optional or omissible, so that earlier records still open.
 
 void keys(Is<Port> auto& port, auto&& key) {
   key("protocol", port.protocol);
@@ -85,13 +93,15 @@ void keys(Is<Attachment> auto& attachment, auto&& key) {
   key("container", attachment.key.container);
   key("ifname", attachment.key.ifname);
   key("pod", attachment.pod_name);
+  key("podUID", attachment.pod_uid);
   key("bridge", attachment.bridge);
   key("mtu", attachment.mtu);
   key("nodeMac", attachment.node_mac);
   key("podMac", attachment.pod_mac);
   key("hairpin", attachment.port.hairpin);
   key("isolated", attachment.port.isolated);
-  key("spoofCheck", attachment.port.spoof_check);
+  key("spoofCheck", attachment.port.mac_spoof_check);
+  key("ipSpoofCheck", Omissible{attachment.port.ip_spoof_check});
   key("vlan", attachment.port.vlans.native);
   key("vlanTrunk", attachment.port.vlans.trunk);
   key("keepDefaultVlan", attachment.port.vlans.keep_default);
@@ -131,8 +141,69 @@ void keys(Is<std::vector<Peer>> auto& peers, auto&& key) {
   key("peers", peers);
 }
 
+void keys(Is<policy::Requirement> auto& requirement, auto&& key) {
+  key("key", requirement.key);
+  key("operator", requirement.test);
+  key("values", requirement.values);
+}
+
+void keys(Is<policy::PodChoice> auto& choice, auto&& key) {
+  key("namespace", choice.only_namespace);
+  key("namespaces", choice.namespaces);
+  key("pods", choice.pods);
+}
+
+void keys(Is<policy::Block> auto& block, auto&& key) {
+  key("cidr", block.cidr);
+  key("except", block.except);
+}
+
+void keys(Is<policy::PortChoice> auto& choice, auto&& key) {
+  key("protocol", choice.protocol);
+  key("first", choice.first);
+  key("last", choice.last);
+  key("name", choice.name);
+}
+
+void keys(Is<policy::Rule> auto& rule, auto&& key) {
+  key("anyPeer", Omissible{rule.any_peer});
+  key("pods", Omissible{rule.pods});
+  key("blocks", Omissible{rule.blocks});
+  key("anyPort", Omissible{rule.any_port});
+  key("ports", Omissible{rule.ports});
+}
+
+void keys(Is<policy::Policy> auto& policy, auto&& key) {
+  key("name", policy.name);
+  key("pods", policy.pods);
+  key("ingress", policy.ingress);
+  key("egress", policy.egress);
+}
+
+void keys(Is<policy::NamedPort> auto& named, auto&& key) {
+  key("name", named.name);
+  keys(named.port, key);
+}
+
+void keys(Is<policy::Pod> auto& pod, auto&& key) {
+  key("name", pod.name);
+  key("labels", Omissible{pod.labels});
+  key("namespaceLabels", Omissible{pod.namespace_labels});
+  key("ports", Omissible{pod.ports});
+  key("addresses", Omissible{pod.addresses});
+  key("uids", Omissible{pod.uids});
+}
+
+void keys(Is<LocalPolicies> auto& local, auto&& key) {
+  key("pods", local.pods);
+  key("policies", local.policies);
+  key("guardedNamespaces", local.guarded_namespaces);
+  key("checksSpoofing", local.checks_spoofing);
+}
+
 template <typename Entry>
-requires Is<Entry, JournalEntry<Gate>> || Is<Entry, JournalEntry<Peer>>
+requires Is<Entry, JournalEntry<Gate>> || Is<Entry, JournalEntry<Peer>> ||
+    Is<Entry, JournalEntry<policy::Pod>>
 void keys(Entry& entry, auto&& key) {
   key("base", entry.base);
   key("gone", entry.amendment.gone);
@@ -156,6 +227,7 @@ void keys(Is<Applied> auto& applied, auto&& key) {
   key("weights", applied.weights);
   key("digest", applied.digest);
   key("bridges", applied.bridges);
+  key("ownTables", Omissible{applied.own_tables});
 }
 
 // clang-format off
@@ -163,6 +235,7 @@ const auto& names_of(Protocol /*kind*/) { return port_protocols; }
 const auto& names_of(Family /*kind*/) { return family_names; }
 const auto& names_of(Addressing /*kind*/) { return addressing_names; }
 const auto& names_of(IngressPolicy /*kind*/) { return ingress_policy_names; }
+const auto& names_of(policy::Operator /*kind*/) { return policy::operator_names; }
 const auto& names_of(Snat /*kind*/) { return snat_names; }
 const auto& names_of(firewall::BackendKind /*kind*/) { return firewall::backend_names; }
 const auto& names_of(firewall::Domain /*kind*/) { return firewall::domain_names; }
@@ -182,6 +255,9 @@ Json stored_object(const auto& record) {
   keys(record, [&]<typename T>(const char* key, const T& member) {
     if constexpr (Optional<T>) {
       if (member) object[key] = stored_value(*member);
+    } else if constexpr (requires { member.member; }) {
+      if (member.member != std::remove_cvref_t<decltype(member.member)>{})
+        object[key] = stored_value(member.member);
     } else {
       object[key] = stored_value(member);
     }
@@ -214,10 +290,13 @@ T restored_value(const Field& field);
 template <typename Record>
 Record restored_object(const Field& object) {
   Record record{};
-  keys(record, [&]<typename T>(const char* key, T& member) {
+  keys(record, [&](const char* key, auto&& member) {
+    using T = std::remove_reference_t<decltype(member)>;
     const Field field = object[key];
     if constexpr (Optional<T>) {
       if (field) member = restored_value<typename T::value_type>(field);
+    } else if constexpr (requires { member.member; }) {
+      if (field) member.member = restored_value<std::remove_reference_t<decltype(member.member)>>(field);
     } else {
       member = restored_value<T>(field.required());
     }
@@ -244,6 +323,12 @@ T restored_value(const Field& field) {
   }
 }
 
+Status check_version(const Field& root) {
+  const auto version = root["version"].required().number<unsigned>(1);
+  if (version <= record_version) return {};
+  return fail(Errc::version, "a later release of kubenet wrote it, in format {}; upgrade this one", *version);
+}
+
 }  // namespace
 
 template <typename Record>
@@ -258,15 +343,42 @@ Result<Record> decode_record(std::string_view text) {
   const Json json = TRY(parse_json(text));
   Diagnostics diagnostics;
   const Field root{json, diagnostics};
-  if (const auto version = root["version"].required().number<unsigned>(1); version > record_version) {
-    return fail(Errc::version, "a later release of kubenet wrote it, in format {}; upgrade this one",
-                *version);
-  }
+  TRY(check_version(root));
   auto record = restored_object<Record>(root);
   TRY(diagnostics.status);
   return record;
 }
 
+// The cluster's pods are too many for one tree of JSON, so they are a line each, after one with the version.
+template <>
+std::string encode_record(const std::vector<policy::Pod>& record) {
+  std::string text = print_json({{"pods", record.size()}, {"version", record_version}}) + '\n';
+  for (const policy::Pod& pod : record) text += print_json(stored_object(pod)) + '\n';
+  return text;
+}
+
+template <>
+Result<std::vector<policy::Pod>> decode_record(std::string_view text) {
+  const std::vector<std::string_view> lines = split(trim(text), '\n');
+  Diagnostics diagnostics;
+  const Json head = TRY(parse_json(lines.empty() ? "" : lines.front()));
+  TRY(check_version({head, diagnostics}));
+  if (Field{head, diagnostics}["pods"].number<std::size_t>() != lines.size() - 1)
+    return fail(Errc::decode, "it is cut short");
+  std::vector<policy::Pod> pods;
+  pods.reserve(lines.size());
+  for (const std::string_view line : std::span{lines}.subspan(1)) {
+    const Json pod = TRY(parse_json(line));
+    pods.push_back(restored_object<policy::Pod>({pod, diagnostics}));
+  }
+  TRY(diagnostics.status);
+  return pods;
+}
+
+template std::string encode_record(const LocalPolicies&);
+template std::string encode_record(const JournalEntry<policy::Pod>&);
+template Result<LocalPolicies> decode_record(std::string_view);
+template Result<JournalEntry<policy::Pod>> decode_record(std::string_view);
 template std::string encode_record(const Attachment&);
 template std::string encode_record(const Network&);
 template std::string encode_record(const std::vector<Gate>&);

@@ -15,6 +15,9 @@ constexpr std::size_t base_digits = 16;
 // clang-format off
 std::vector<Gate>& items_of(ServiceGates& services) { return services.gates; }
 std::vector<Peer>& items_of(std::vector<Peer>& peers) { return peers; }
+std::vector<policy::Pod>& items_of(std::vector<policy::Pod>& pods) { return pods; }
+std::vector<policy::Pod>& items_of(LocalPolicies& local) { return local.pods; }
+bool comes_before(const policy::Pod& a, const policy::Pod& b) { return a.name < b.name; }
 bool comes_before(const Gate& a, const Gate& b) { return a.name < b.name; }
 bool comes_before(const Peer& a, const Peer& b) { return a.pods < b.pods; }
 // clang-format on
@@ -97,11 +100,18 @@ Status Journaled<Record, Item>::replace(Record record) {
 }
 
 template <typename Record, typename Item>
+Status Journaled<Record, Item>::remove() {
+  read_at_.reset();
+  TRY(remove_file(file_));
+  return remove_file(journal());
+}
+
+template <typename Record, typename Item>
 Status Journaled<Record, Item>::amend(const Amendment<Item>& amendment) {
   if (TRY(read()) == nullptr || !record_) return fail(Errc::io, "the record {} is gone", file_.native());
   const std::string line = encode_record(JournalEntry<Item>{base_, amendment});
   if (line.size() > room_in_journal_) {
-    Record amended = *record_;
+    Record amended = std::move(*record_);
     kubenet::amend(items_of(amended), amendment);
     return replace(std::move(amended));
   }
@@ -114,6 +124,9 @@ Status Journaled<Record, Item>::amend(const Amendment<Item>& amendment) {
 }
 
 template void amend(std::vector<Gate>&, const Amendment<Gate>&);
+template void amend(std::vector<policy::Pod>&, const Amendment<policy::Pod>&);
+template class Journaled<LocalPolicies, policy::Pod>;
+template class Journaled<std::vector<policy::Pod>, policy::Pod>;
 template class Journaled<ServiceGates, Gate>;
 template class Journaled<std::vector<Peer>, Peer>;
 

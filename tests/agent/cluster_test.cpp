@@ -85,7 +85,7 @@ TEST_F(RealCluster, TheDaemonSetsAccountFollowsServicesThroughAnOutageAndATokenR
         .ok();
   };
   EXPECT_TRUE(may("watch", "services"));
-  EXPECT_FALSE(may("patch", "nodes") || may("list", "secrets") || may("list", "pods"));
+  EXPECT_FALSE(may("patch", "nodes") || may("list", "secrets") || may("get", "pods") || may("patch", "pods"));
 
   // More than a page, with the one that matters on the last.
   std::vector<Json> fillers(260);

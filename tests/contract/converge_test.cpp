@@ -35,9 +35,10 @@ class Converging : public Tables {
         R"(ipt -S {} | sed -n '/^-A/ {{ s/.*--dport \([0-9]*\).*/\1/; s/.* //; p }}' | xargs)", name));
   }
 
-  const std::vector<Hook> hooks{{chain(Table::filter, "FORWARD"), {}, "KUBENET-A", Placement::stay_first},
-                                {chain(Table::filter, "FORWARD"), {}, "KUBENET-B", Placement::first},
-                                {chain(Table::filter, "FORWARD"), {}, "KUBENET-C", Placement::last}};
+  const std::vector<Hook> hooks{
+      {chain(Table::filter, "FORWARD"), {}, "KUBENET-A", Placement::stay_first},
+      {chain(Table::filter, "FORWARD"), {}, "KUBENET-B", Placement::first},
+      {chain(Table::filter, "FORWARD"), {}, "KUBENET-C", Placement::ahead_of_catch_all}};
 };
 ON_ALL_TABLES(Converging);
 
@@ -151,7 +152,7 @@ TEST_P(Converging, MovesRulesBetweenBackEnds) {
 
 TEST_P(Converging, IsChosenByItsHintThenByItsRules) {
   const BackendKind other = kind() == BackendKind::nft ? BackendKind::legacy : BackendKind::nft;
-  const auto detected = [] { return must(Firewall::open(std::nullopt, Waits::in_process)).kind(); };
+  const auto detected = [] { return must(Firewall::open(std::nullopt, nft_connection())).kind(); };
   converge(goal(ruleset({ports("a", {1, 2, 3})})));
   EXPECT_EQ(detected(), kind());
   sh(tool(other) + " -A INPUT -j LOG");

@@ -112,7 +112,7 @@ TEST_P(Encoding, WhatTheModelCannotSayIsNeverTakenForSomethingElse) {
 }
 
 TEST_P(Encoding, ReadingCreatesNoTable) {
-  Firewall firewall = must(Firewall::open(std::nullopt, Waits::in_process));
+  Firewall firewall = must(Firewall::open(std::nullopt, nft_connection()));
   EXPECT_EQ(firewall.kind(), BackendKind::nft);
   EXPECT_THAT(must(open().converge(goal({}))), IsEmpty());
   EXPECT_EQ(must(open().weight(subject)), std::nullopt);

@@ -23,7 +23,7 @@ class Tables : public testing::TestWithParam<std::tuple<BackendKind, Family>> {
     return {domain_of(family()), table, std::string{name}};
   }
   static Firewall open(BackendKind backend = kind()) {
-    return must(Firewall::open(backend, Waits::in_process));
+    return must(Firewall::open(backend, nft_connection()));
   }
   static std::string tool(BackendKind backend = kind()) {
     return fmt::format("{}-{}", either("iptables", "ip6tables"), backend_names.name(backend));

@@ -111,7 +111,15 @@ class ManualCommands : public LabTest {
   void run_on_a_working_node(const Arguments& arguments) const {
     std::ignore = node.ctl({"install", "--pod-cidr", pod_range.v4}).output();
     std::ignore = node.ctl({"sync", "--services", "-"}, services()).output();
+    const Json list = Json::parse(file_text(installed_conflist));
+    const Json config =
+        patched(list["plugins"][0], {{"name", list["name"]}, {"cniVersion", list["cniVersion"]}});
+    std::vector<Pod> named;
+    for (const std::string& pod : matches(fmt::to_string(fmt::join(arguments, " ")), R"( shop/(\w+))")) {
+      named.push_back(node.add(config, {{{"CNI_ARGS", "K8S_POD_NAMESPACE=shop;K8S_POD_NAME=" + pod}}}));
+    }
     const Outcome said = node.ctl(arguments, services());
+    for (const Pod& pod : named) node.del(pod);
     const bool may_say_no = arguments[0] == "explain" || arguments[0] == "doctor";
     EXPECT_TRUE(said.ok() || (may_say_no && said.status == 1 && !said.out.empty())) << said;
   }

@@ -50,7 +50,9 @@ TEST_F(Input, EveryOrdinaryFormGivesTheCleanResult) {
       {"host bits", replaced(replaced(clean, "100.0/24", "100.77/24"), "c::/48", "c::77/48")},
       {"nulls",
        replaced(clean, "{", R"({"dns": null, "routes": null,  "vlan": null, "args": null, "sysctl": null,)")},
-      {"unknown keys", replaced(clean, "{", R"({"org.example/comment": {"any": ["thing"]},)")}};
+      {"unknown keys",
+       replaced(replaced(clean, "\"bridge\":", R"("org.example/comment": {"any": ["thing"]}, "bridge":)"),
+                "\"ranges\":", R"("note": 1, "ranges":)")}};
   for (const auto& [name, request] : forms) EXPECT_EQ(effect_of(request), expected) << name;
 }
 

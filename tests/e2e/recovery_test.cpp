@@ -95,7 +95,7 @@ TEST_P(Recovery, TheNextAddRestoresAFlushedFirewallForAllPods) {
   for (const char* damage :
        {"iptables -t nat -F", "ip6tables -t mangle -F", "iptables -F FORWARD",
         "iptables -t mangle -F KUBE-MARK-DROP", "iptables -t nat -D PREROUTING 1",
-        "iptables -t mangle -I KUBENET-GATES -j ACCEPT", "nft flush table bridge kubenet"}) {
+        "iptables -t mangle -I KUBENET-GATES -j ACCEPT", "nft flush table bridge kubenet-ports"}) {
     node.sh(damage);
     node.del(node.add(config));
     EXPECT_TRUE(node.has_footprint(before)) << damage;

@@ -15,6 +15,8 @@ class MacAddress {
   static Result<MacAddress> random();
 
   [[nodiscard]] Bytes bytes() const { return bytes_; }
+  // The IPv6 address that a link with this MAC gives itself.
+  [[nodiscard]] IpAddress link_local_address() const;
   [[nodiscard]] std::string str() const;
   auto operator<=>(const MacAddress&) const = default;
 

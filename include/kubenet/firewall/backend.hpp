@@ -85,8 +85,12 @@ class Backend {
   virtual Status commit(const Transaction& transaction) = 0;
 };
 
-// Neither touches the kernel before its first use.
-std::unique_ptr<Backend> nft_backend(Waits waits = Waits::in_process);
+// Closing one that has deleted something takes a grace period, so a process keeps its connection.
+class NftConnection;
+std::shared_ptr<NftConnection> nft_connection(Waits waits = Waits::in_process);
+
+// None of these touches the kernel before its first use.
+std::unique_ptr<Backend> nft_backend(std::shared_ptr<NftConnection> connection = nft_connection());
 std::unique_ptr<Backend> legacy_backend();
 
 }  // namespace kubenet::firewall

@@ -15,7 +15,8 @@ enum class Access { read, write };
 class Firewall {
  public:
   // Detects the back end unless one is given.
-  static Result<Firewall> open(std::optional<BackendKind> kind, Waits waits, Access access = Access::write);
+  static Result<Firewall> open(std::optional<BackendKind> kind, std::shared_ptr<NftConnection> connection,
+                               Access access = Access::write);
 
   [[nodiscard]] BackendKind kind() const { return kind_; }
 
@@ -39,8 +40,8 @@ class Firewall {
   Result<Transaction> edit_everywhere(const Editor& edit);
 
  private:
-  Firewall(Waits waits, Access access)
-      : access_(access), nft_(nft_backend(waits)), legacy_(legacy_backend()) {}
+  Firewall(std::shared_ptr<NftConnection> connection, Access access)
+      : access_(access), nft_(nft_backend(std::move(connection))), legacy_(legacy_backend()) {}
 
   Result<ChainCache*> tables_for(Domain domain);
   ChainCache& other() { return kind_ == BackendKind::nft ? legacy_ : nft_; }

@@ -14,6 +14,9 @@ inline bool is_own(const ChainId& chain) {
   return chain.name.starts_with(own_prefix);
 }
 
+// Any text, cut to the length of a comment and stripped of what a shell or a restore would interpret.
+std::string plain_comment(std::string_view text);
+
 // On whose behalf a rule exists: the first word of its comment. Rules of different owners share chains,
 // so features write them such that the order of owners within a chain does not matter.
 class Owner {
@@ -27,8 +30,7 @@ class Owner {
   // The rest of the comment.
   static std::string_view note_of(const Rule& rule);
 
-  // The note is any text. It is cut to length and stripped of what a shell or iptables-restore would
-  // interpret.
+  // The note is any text.
   [[nodiscard]] std::string comment(std::string_view note) const;
 
   [[nodiscard]] std::string_view name() const { return std::string_view{word_}.substr(prefix.size()); }

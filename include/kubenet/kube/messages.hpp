@@ -11,6 +11,13 @@ namespace kubenet::kube {
 struct Collection {
   static Collection services() { return {"v1", "Service", "services"}; }
   static Collection nodes(std::string selector = {}) { return {"v1", "Node", "nodes", std::move(selector)}; }
+  static Collection namespaces() { return {"v1", "Namespace", "namespaces"}; }
+  static Collection unfinished_pods() {
+    return {"v1", "Pod", "pods", "status.phase!=Succeeded,status.phase!=Failed"};
+  }
+  static Collection network_policies() {
+    return {"networking.k8s.io/v1", "NetworkPolicy", "networkpolicies"};
+  }
 
   std::string api_version;  // GROUP/VERSION, or the version alone for the core group
   std::string kind;

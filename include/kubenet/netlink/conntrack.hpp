@@ -20,4 +20,7 @@ struct UdpFlow {
 // The socket is on Bus::netfilter.
 Status forget_udp_flows(Socket& socket, const std::function<bool(const UdpFlow&)>& is_stale);
 
+// Deletes every tracked connection, of any protocol, that has one of these addresses at either end.
+Status forget_connections_of(Socket& socket, std::span<const IpAddress> addresses);
+
 }  // namespace kubenet::netlink

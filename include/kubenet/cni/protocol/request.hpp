@@ -22,6 +22,7 @@ struct Environment {
 // What CNI_ARGS holds for this plugin. Other keys are for others.
 struct CniArguments {
   std::string pod_name;
+  std::optional<std::string> pod_uid;
   std::vector<IpAddress> addresses;
   std::optional<MacAddress> mac;
 

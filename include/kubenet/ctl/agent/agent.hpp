@@ -12,6 +12,7 @@ struct AgentOptions {
   std::string node_name;    // if empty, $NODE_NAME, else the host name in lower case, as the kubelet chooses
   bool node_routes = false;
   bool gate_node_ports = false;
+  bool network_policy = false;
   std::chrono::milliseconds sync_period = std::chrono::seconds{30};
   std::string metrics_bind_address = "127.0.0.1:9620";  // nothing is served if empty
 };

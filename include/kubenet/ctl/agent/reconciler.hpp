@@ -2,6 +2,7 @@
 
 #include "kubenet/ctl/agent/cluster_news.hpp"
 #include "kubenet/ctl/agent/kernel_watch.hpp"
+#include "kubenet/ctl/agent/policy_feed.hpp"
 
 namespace kubenet::agent {
 
@@ -10,7 +11,8 @@ namespace kubenet::agent {
 // the node's lock, and collects dead pods.
 class Reconciler {
  public:
-  Reconciler(AgentOptions options, Node node, ClusterView& cluster, KernelWatch& kernel, Metrics& metrics);
+  Reconciler(AgentOptions options, Node node, ClusterView& cluster, PolicyView& policies, KernelWatch& kernel,
+             Metrics& metrics);
 
   void run(const std::stop_token& stop);
 
@@ -28,6 +30,7 @@ class Reconciler {
   };
 
   void deliver_news(Pass& pass);
+  void deliver_policies(Pass& pass);
   void review(Pass& pass);
   void answer_kernel(Pass& pass);
   void repair_if_suspected(bool& is_suspected, const Scope& scope, Pass& pass);
@@ -36,6 +39,7 @@ class Reconciler {
   Status publish_files();
   // Returns whether there was anything to do.
   bool apply(SyncRequest request, Pass& pass);
+  [[nodiscard]] Status awaited() const;
   void note_outcome(const Pass& pass);
 
   AgentOptions options_;
@@ -44,9 +48,13 @@ class Reconciler {
   KernelWatch& kernel_;
   SyncMetrics metrics_;
   ClusterNews news_;
+  PolicyFeed policies_;
 
   std::vector<Cidr> published_ranges_;
   std::vector<std::string> config_warnings_;  // as they were last logged
+  bool config_is_withheld_ = false;
+  bool checks_spoofing_ = true;  // as the config says
+  std::optional<Lock> policy_agent_;
   std::vector<NetworkSettings> configured_;
   std::vector<IpAddress> addresses_;
   Suspicions suspicions_;

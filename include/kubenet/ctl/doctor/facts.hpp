@@ -37,6 +37,7 @@ struct Facts {
   std::vector<Difference> drift;  // of the networks that have been applied
   std::vector<Collected> dead;
   bool has_ungated_node_ports = false;
+  std::string unenforced_policy;  // one that an agent without --network-policy has seen
 
   std::map<firewall::BackendKind, ForeignRules> foreign;
   std::map<LinkName, std::uint32_t> bridge_mtus;

@@ -10,6 +10,14 @@ namespace kubenet {
 // The new gate of each Service that has changed, by its name; nothing for one that has none any more.
 using ServiceChanges = std::map<std::string, std::optional<Gate>>;
 
+// What the agent has learnt of the cluster's policies and pods. What is absent stays as it is stored.
+struct PolicyNews {
+  bool are_off = false;
+  std::optional<LocalPolicies> local;
+  std::optional<std::vector<policy::Pod>> far_pods;               // all of them, in name order
+  std::map<std::string, std::optional<policy::Pod>> far_changes;  // or some, by name
+};
+
 struct Outcome {
   std::vector<Difference> differences;
   Status of_node;
@@ -35,6 +43,7 @@ class Applier {
   Status configure(Network network, std::vector<Gate> gates);
   void retire(const NetworkName& name);
   void offer(std::vector<Peer> peers);
+  void offer(PolicyNews policies) { news_.policies = std::move(policies); }
   // These two are stored only once they are in force. The second needs a stored list.
   void offer(ServiceGates services);
   void amend(const ServiceChanges& changes);
@@ -60,6 +69,8 @@ class Applier {
 
   // Removes a pod's rules: from where its record says, or without one from anywhere. Returns the edits.
   Result<firewall::Transaction> remove_rules(const AttachmentId& id, const Attachment* record);
+  // The same for its elements in kubenet's own tables. Its veth must be gone.
+  Status remove_elements(const AttachmentId& id, const Attachment* record);
   // A pod's record goes last, after slow steps, and needs only the attachment's lock.
   static Status remove_record(Node& node, const AttachmentId& id) { return node.store().remove(id); }
   // All of kubenet's rules and routes, from both back ends.
@@ -79,7 +90,13 @@ class Applier {
     std::optional<Amendment<Peer>> peers;  // empty if the list is to be stored whole
     std::vector<Cidr> peer_ranges;
     bool routes_are_due = false;
+    std::optional<PolicyNews> policies;
+    bool policies_are_due = false;
+    bool guards_are_due = false;
   };
+
+  // The part of the Applier that keeps kubenet's own tables.
+  class OwnTables;
 
   Applier(Node& node, Lock lock, Mode mode);
 
@@ -102,6 +119,8 @@ class Applier {
   Status commit_scope(const scopes::Pod& scope);
   Status commit_scope(const scopes::Peers& scope);
   Status commit_scope(const scopes::SomePeers& scope);
+  Status commit_scope(const scopes::Policies& scope);
+  Status commit_scope(const scopes::Guards& scope);
 
   Node* node_;
   Lock lock_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kubenet/base/lock.hpp"
+#include "kubenet/firewall/tables/tables.hpp"
 #include "kubenet/netlink/socket.hpp"
 #include "kubenet/node/store/store.hpp"
 
@@ -16,6 +17,7 @@ class Node {
   [[nodiscard]] Store& store() { return store_; }
   [[nodiscard]] const StatePaths& paths() const { return paths_; }
   [[nodiscard]] Waits waits() const { return waits_; }
+  [[nodiscard]] firewall::tables::Tables tables() const { return firewall::tables::Tables{nftables_}; }
 
   // True for the first caller since the node started.
   [[nodiscard]] bool claim_first_call() const;
@@ -31,6 +33,10 @@ class Node {
 
   // The attachment's lock, unless a call for it is running. It never waits, so it may be taken out of order.
   [[nodiscard]] Result<std::optional<Lock>> try_lock_attachment(const AttachmentId& id) const;
+
+  // Held by an agent that enforces policies, so that an ADD knows whether to wait for it. It never waits.
+  [[nodiscard]] Result<std::optional<Lock>> try_lock_policy_agent() const;
+  [[nodiscard]] bool has_policy_agent() const;
 
   // A pod is dead when its veth is gone and no ADD for it is running.
   Result<bool> is_alive(const AttachmentId& id);
@@ -51,6 +57,7 @@ class Node {
   [[nodiscard]] Path lock_file() const { return paths_.runtime / "lock"; }
 
   netlink::Socket socket_;
+  std::shared_ptr<firewall::NftConnection> nftables_;
   Waits waits_;
   StatePaths paths_;
   Store store_;

@@ -17,6 +17,9 @@ Status check_ipv6_is_enabled(const Network& network);
 
 Status repair_sysctls(netlink::Socket& socket, const DesiredSysctls& desired, Repairs& repairs);
 
+// Turns on the filtering of bridged packets, without which no policy holds between pods of one bridge.
+Status require_bridge_netfilter(Repairs& repairs);
+
 // Keeps pods from rerouting the node, unless the link is also the node's way to its router.
 Status refuse_router_advertisements(netlink::Socket& socket, const netlink::Link& link, Repairs& repairs);
 

@@ -19,10 +19,13 @@ inline constexpr std::string_view isolation = "KUBENET-ISOLATION";
 inline constexpr std::string_view isolated = "KUBENET-ISOLATED";
 inline constexpr std::string_view admin = "KUBENET-ADMIN";
 inline constexpr std::string_view forward = "KUBENET-FORWARD";
-inline constexpr std::string_view spoof_check = "KUBENET-SPOOF";
-inline constexpr std::string_view duplicates = "KUBENET-DUPLICATES";
 inline constexpr std::string_view kube_mark_drop = "KUBE-MARK-DROP";
 inline constexpr std::string_view kube_mark_masq = "KUBE-MARK-MASQ";
+
+// Release 0.1 kept these in the bridge domain. Nothing fills them now, so they go once kubenet's own tables
+// have taken over, or with the last pod whose record is lost.
+inline constexpr std::string_view spoof_check = "KUBENET-SPOOF";
+inline constexpr std::string_view duplicates = "KUBENET-DUPLICATES";
 
 // Host ports are dealt out over a few chains, so that a call reads only those with ports like its own.
 std::string_view host_ports_like(Port port);

@@ -41,6 +41,9 @@ firewall::Goal needs_of(const Records& records, const Facts& facts, const Attach
 // No rule of this pod's: in the chains that its record names, or without one in all that could hold them.
 firewall::Goal without_pod(const AttachmentId& id, const Attachment* pod, const Network* network);
 
+// The hooks of the loopback shield and of ingressPolicy, in their places.
+firewall::Goal ways_into_guards();
+
 // The chains of the networks that name the other nodes' pod ranges.
 firewall::Goal exemptions_of_peers(const Records& records, const Facts& facts);
 

@@ -51,7 +51,4 @@ void gate_drop_chain(Ruleset& rules, Family family, MarkBits bits);
 // The name of each gate's own chain, whose last rule counts what the gate drops.
 std::vector<std::string> gate_chains(const firewall::Owner& owner, std::span<const Gate> gates);
 
-void check_spoofing(Ruleset& rules, const Attachment& pod);
-void suppress_duplicates(Ruleset& rules, const PodSpan& pods, const MacAddress& bridge);
-
 }  // namespace kubenet::features

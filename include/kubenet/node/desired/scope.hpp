@@ -38,9 +38,16 @@ struct SomePeers {
   std::vector<Cidr> ranges;  // sorted
 };
 
+// The policy table, and what the policies ask of the pods' ports.
+struct Policies {};
+
+// What keeps doors shut and is quickly read: the ways into the gates and the other guards, and kubenet's own
+// tables without their sets of peers.
+struct Guards {};
+
 }  // namespace scopes
 
 using Scope = std::variant<scopes::Gates, scopes::SomeGates, scopes::Networks, scopes::Pod, scopes::Peers,
-                           scopes::SomePeers>;
+                           scopes::SomePeers, scopes::Policies, scopes::Guards>;
 
 }  // namespace kubenet

@@ -4,7 +4,7 @@
 
 namespace kubenet {
 
-// A change to a sorted list of gates or peers. Items that share a key, which is a gate's name or a peer's
+// A change to a sorted list of gates, peers or pods. Items that share a key, which is a name or a peer's
 // range, leave and arrive together.
 template <typename Item>
 struct Amendment {

@@ -90,7 +90,8 @@ struct VlanMembership {
 struct PortSettings {
   bool hairpin = false;
   bool isolated = false;
-  bool spoof_check = false;
+  bool mac_spoof_check = false;
+  bool ip_spoof_check = false;
   VlanMembership vlans;
   std::vector<HostPort> host_ports;
   Snat snat = Snat::hairpin;
@@ -113,6 +114,7 @@ struct Delegation {
 struct Attachment {
   AttachmentKey key;
   std::string pod_name;  // "namespace/name" where the runtime tells it; any text
+  std::optional<std::string> pod_uid;
   LinkName bridge;
   std::uint32_t mtu = 0;
   MacAddress node_mac;
@@ -128,6 +130,7 @@ struct Attachment {
     return pod_name.empty() ? key.container.str() : pod_name;
   }
 
+  [[nodiscard]] std::vector<IpAddress> bare_addresses() const;
   // The first address of the family, to which its host ports lead.
   [[nodiscard]] const PodAddress* primary_address(Family family) const;
   bool operator==(const Attachment&) const = default;

@@ -19,6 +19,20 @@ struct NetworkReport {
   std::vector<RangeUsage> usage;
 };
 
+// The names of the policies that isolate a pod.
+struct Isolation {
+  std::string pod;
+  std::vector<std::string> ingress;
+  std::vector<std::string> egress;
+  bool is_closed = false;  // in both directions, until the agent has seen it
+};
+
+struct PolicyReport {
+  std::vector<Isolation> isolated;   // in name order
+  std::uint64_t denied_ingress = 0;  // packets
+  std::uint64_t denied_egress = 0;
+};
+
 struct PodReport {
   Attachment attachment;
   bool alive = true;
@@ -36,7 +50,9 @@ struct NodeReport {
   std::vector<IpAddress> addresses;  // of the node, as gates count them
   std::vector<NetworkReport> networks;
   std::vector<PodReport> pods;
-  std::vector<GateReport> gates;  // the stored ones
+  std::vector<GateReport> gates;         // the stored ones
+  std::optional<PolicyReport> policies;  // while they are enforced
+  std::uint64_t spoofed = 0;             // frames that the spoof checks dropped
 };
 
 // The node as it stands; changes nothing. Those of `configs` that have no record yet are listed too.

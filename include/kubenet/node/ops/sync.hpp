@@ -15,8 +15,9 @@ struct SyncRequest {
   std::optional<ServiceGates> services;
   ServiceChanges service_changes;
   std::optional<std::vector<Peer>> peers;
+  std::optional<PolicyNews> policies;
   // What to compare in full, besides the news and what a probe finds stale.
-  std::vector<Scope> scopes{scopes::Gates{}, scopes::Networks{}, scopes::Peers{}};
+  std::vector<Scope> scopes{scopes::Policies{}, scopes::Gates{}, scopes::Networks{}, scopes::Peers{}};
 };
 
 // Stores the news, and brings links, settings, leases, routes and rules to their desired state. A failure to

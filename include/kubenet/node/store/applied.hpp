@@ -21,6 +21,7 @@ struct Applied {
   std::vector<ChainWeight> weights;
   std::uint64_t digest = 0;
   std::vector<AppliedBridge> bridges;
+  std::uint64_t own_tables = 0;  // a digest of those in the bridge layer; 0 if there are none
 };
 
 }  // namespace kubenet

@@ -14,7 +14,7 @@ struct JournalEntry {
 
 // A record with a long list, in which one item changes at the cost of one line: amendments are appended to a
 // journal beside the record, until that is half as long and the record is written anew. The list is kept in
-// memory, and read again only when another process has written it. Defined for ServiceGates and for peers.
+// memory, and read again only when another process has written it. Defined for those of the Store.
 template <typename Record, typename Item>
 class Journaled {
  public:
@@ -25,7 +25,10 @@ class Journaled {
   // Grows whenever read() finds what this object did not write.
   [[nodiscard]] std::uint64_t edition() const { return edition_; }
 
+  [[nodiscard]] bool exists() const { return file_exists(file_); }
+
   Status replace(Record record);
+  Status remove();
   // The record must exist.
   Status amend(const Amendment<Item>& amendment);
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kubenet/node/model/attachment.hpp"
+#include "kubenet/node/model/local_policies.hpp"
 #include "kubenet/node/model/network.hpp"
 #include "kubenet/node/store/journaled.hpp"
 
@@ -16,7 +17,11 @@ struct StatePaths {
 class Store {
  public:
   explicit Store(Path folder)
-      : folder_(std::move(folder)), services_(folder_ / "services.json"), peers_(folder_ / "peers.json") {}
+      : folder_(std::move(folder)),
+        services_(folder_ / "services.json"),
+        peers_(folder_ / "peers.json"),
+        policies_(folder_ / "policies.json"),
+        far_pods_(folder_ / "far-pods.jsonl") {}
 
   [[nodiscard]] Result<std::optional<Attachment>> attachment(const AttachmentId& id) const;
   [[nodiscard]] std::vector<Attachment> attachments(Failures& unreadable) const;
@@ -31,7 +36,12 @@ class Store {
   // Null if there is no record.
   Result<const ServiceGates*> service_gates() { return services_.read(); }
   Result<const std::vector<Peer>*> peers() { return peers_.read(); }
-  [[nodiscard]] bool has_peers() const { return file_exists(folder_ / "peers.json"); }
+  Result<const LocalPolicies*> policies() { return policies_.read(); }
+  // The pods of other nodes, in name order. No two hold one address.
+  Result<const std::vector<policy::Pod>*> far_pods() { return far_pods_.read(); }
+  [[nodiscard]] bool has_peers() const { return peers_.exists(); }
+  [[nodiscard]] bool has_policies() const { return policies_.exists(); }
+  [[nodiscard]] std::uint64_t edition_of_far_pods() const { return far_pods_.edition(); }
   // Grows whenever service_gates() finds a list that another process has stored.
   [[nodiscard]] std::uint64_t edition_of_services() const { return services_.edition(); }
 
@@ -48,6 +58,8 @@ class Store {
   Path folder_;
   Journaled<ServiceGates, Gate> services_;
   Journaled<std::vector<Peer>, Peer> peers_;
+  Journaled<LocalPolicies, policy::Pod> policies_;
+  Journaled<std::vector<policy::Pod>, policy::Pod> far_pods_;
 };
 
 }  // namespace kubenet

@@ -1,0 +1,77 @@
+#include "nft/expressions.hpp"
+
+#include <stdexcept>
+
+namespace kubenet::firewall::nft {
+
+nftnl_expr* Expressions::add(const char* kind) {
+  nftnl_expr* expression = nftnl_expr_alloc(kind);
+  if (expression == nullptr) throw std::bad_alloc();
+  nftnl_rule_add_expr(rule_, expression);
+  return expression;
+}
+
+void Expressions::load_meta(std::uint32_t key, std::uint32_t into) {
+  nftnl_expr* meta = add("meta");
+  nftnl_expr_set_u32(meta, NFTNL_EXPR_META_KEY, key);
+  nftnl_expr_set_u32(meta, NFTNL_EXPR_META_DREG, into);
+}
+
+void Expressions::load_payload(std::uint32_t base, std::uint32_t offset, std::size_t length,
+                               std::uint32_t into) {
+  nftnl_expr* payload = add("payload");
+  nftnl_expr_set_u32(payload, NFTNL_EXPR_PAYLOAD_BASE, base);
+  nftnl_expr_set_u32(payload, NFTNL_EXPR_PAYLOAD_OFFSET, offset);
+  nftnl_expr_set_u32(payload, NFTNL_EXPR_PAYLOAD_LEN, static_cast<std::uint32_t>(length));
+  nftnl_expr_set_u32(payload, NFTNL_EXPR_PAYLOAD_DREG, into);
+}
+
+void Expressions::mask(Bytes bits) {
+  nftnl_expr* bitwise = add("bitwise");
+  nftnl_expr_set_u32(bitwise, NFTNL_EXPR_BITWISE_SREG, NFT_REG_1);
+  nftnl_expr_set_u32(bitwise, NFTNL_EXPR_BITWISE_DREG, NFT_REG_1);
+  nftnl_expr_set_u32(bitwise, NFTNL_EXPR_BITWISE_LEN, static_cast<std::uint32_t>(bits.size()));
+  set_bytes(bitwise, NFTNL_EXPR_BITWISE_MASK, bits);
+  set_bytes(bitwise, NFTNL_EXPR_BITWISE_XOR, std::vector<std::uint8_t>(bits.size()));
+}
+
+void Expressions::compare(nft_cmp_ops how, Bytes value) {
+  nftnl_expr* comparison = add("cmp");
+  nftnl_expr_set_u32(comparison, NFTNL_EXPR_CMP_SREG, NFT_REG_1);
+  nftnl_expr_set_u32(comparison, NFTNL_EXPR_CMP_OP, how);
+  set_bytes(comparison, NFTNL_EXPR_CMP_DATA, value);
+}
+
+void Expressions::add_verdict(int code, const std::string& chain) {
+  nftnl_expr* immediate = add("immediate");
+  nftnl_expr_set_u32(immediate, NFTNL_EXPR_IMM_DREG, NFT_REG_VERDICT);
+  nftnl_expr_set_u32(immediate, NFTNL_EXPR_IMM_VERDICT, code);
+  if (!chain.empty()) nftnl_expr_set_str(immediate, NFTNL_EXPR_IMM_CHAIN, chain.c_str());
+}
+
+void Expressions::add_comment(const std::string& comment) {
+  const auto data = comment_data(comment);
+  nftnl_rule_set_data(rule_, NFTNL_RULE_USERDATA, nftnl_udata_buf_data(data.get()),
+                      nftnl_udata_buf_len(data.get()));
+}
+
+void set_bytes(nftnl_expr* expression, std::uint16_t attribute, Bytes bytes) {
+  nftnl_expr_set(expression, attribute, bytes.data(), static_cast<std::uint32_t>(bytes.size()));
+}
+
+Owned<nftnl_udata_buf> comment_data(const std::string& comment) {
+  static_assert(int{NFTNL_UDATA_RULE_COMMENT} == int{NFTNL_UDATA_SET_ELEM_COMMENT});
+  auto data = own(nftnl_udata_buf_alloc(NFT_USERDATA_MAXLEN), nftnl_udata_buf_free);
+  if (!nftnl_udata_put_strz(data.get(), NFTNL_UDATA_RULE_COMMENT, comment.c_str()))
+    throw std::length_error("a comment is too long");
+  return data;
+}
+
+void for_each_expression(const nftnl_rule& rule, const std::function<void(const nftnl_expr*)>& visit) {
+  const std::unique_ptr<nftnl_expr_iter, void (*)(nftnl_expr_iter*)> expressions{
+      nftnl_expr_iter_create(&rule), nftnl_expr_iter_destroy};
+  if (!expressions) throw std::bad_alloc();
+  while (const nftnl_expr* expression = nftnl_expr_iter_next(expressions.get())) visit(expression);
+}
+
+}  // namespace kubenet::firewall::nft

@@ -1,0 +1,25 @@
+// The two ends of a connection, as an operator writes them.
+#pragma once
+
+#include "kubenet/node/apply/node.hpp"
+
+#include <variant>
+
+namespace kubenet::ctl {
+
+// An address, or a pod's name as NAMESPACE/POD.
+using Host = std::variant<IpAddress, std::string>;
+
+struct Destination {
+  Host host;
+  Port port;
+};
+
+Result<Host> parse_host(std::string_view text);
+// HOST:PORT[/PROTOCOL]
+Result<Destination> parse_destination(std::string_view text);
+
+// Pods are taken at their first addresses of a family that both ends have.
+Result<Connection> resolve(Node& node, const Host& source, const Destination& destination);
+
+}  // namespace kubenet::ctl

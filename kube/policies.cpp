@@ -1,0 +1,186 @@
+#include "kubenet/kube/policies.hpp"
+
+#include "kubenet/base/collections.hpp"
+#include "kubenet/base/log.hpp"
+#include "kubenet/kube/addresses.hpp"
+
+namespace kubenet::kube {
+namespace {
+
+policy::Labels labels_in(const Field& labels) {
+  policy::Labels found;
+  for (const auto& [key, value] : labels.members()) found.push_back({key, value.text().value_or("")});
+  found.shrink_to_fit();
+  return found;
+}
+
+template <typename T>
+std::optional<T> address_in(const Field& field) {
+  return field.accept(parse_as_kubernetes<T>(field.required().text().value_or("")));
+}
+
+// A sidecar is an init container that is restarted, and its ports count too.
+std::vector<policy::NamedPort> named_ports_in(const Field& spec) {
+  std::vector<Field> containers = spec["initContainers"].items();
+  std::erase_if(containers,
+                [](const Field& container) { return container["restartPolicy"].text() != "Always"; });
+  append(containers, spec["containers"].items());
+  std::vector<policy::NamedPort> ports;
+  for (const Field& container : containers) {
+    for (const Field& port : container["ports"].items()) {
+      const std::string name = port["name"].text().value_or("");
+      const auto number = port["containerPort"].number<std::uint16_t>(1);
+      const Protocol protocol = port["protocol"].choice(port_protocols).value_or(Protocol::tcp);
+      if (!name.empty() && number) ports.push_back({name, {protocol, *number}});
+    }
+  }
+  return ports;
+}
+
+std::vector<IpAddress> pod_addresses_in(const Field& status) {
+  std::vector<Field> given = status["podIPs"].each([](const Field& entry) { return entry["ip"]; });
+  if (given.empty()) given.push_back(status["podIP"]);
+  std::vector<IpAddress> addresses;
+  for (const Field& field : given) {
+    if (const auto address = address_in<IpAddress>(field)) addresses.push_back(*address);
+  }
+  return addresses;
+}
+
+// The runtime knows a static pod by a hash, which its mirror Pod carries in an annotation.
+std::vector<std::string> uids_in(const Field& metadata) {
+  std::vector<std::string> uids;
+  for (const Field& field : {metadata["uid"], metadata["annotations"]["kubernetes.io/config.mirror"]}) {
+    if (auto uid = field.text()) uids.push_back(std::move(*uid));
+  }
+  return uids;
+}
+
+policy::Selector selector_in(const Field& field) {
+  policy::Selector selector;
+  for (auto& [key, value] : labels_in(field["matchLabels"]))
+    selector.push_back({std::move(key), policy::Operator::in, {std::move(value)}});
+  for (const Field& expression : field["matchExpressions"].items()) {
+    const auto test = expression["operator"].required().choice(policy::operator_names);
+    if (!test) expression["operator"].reject("is not an operator");
+    selector.push_back({expression["key"].required().text().value_or(""), test.value_or(policy::Operator::in),
+                        expression["values"].texts()});
+    sort_unique(selector.back().values);
+  }
+  sort_unique(selector);
+  return selector;
+}
+
+policy::PortChoice port_in(const Field& field) {
+  policy::PortChoice choice{field["protocol"].choice(port_protocols).value_or(Protocol::tcp)};
+  const auto given = field["port"].scalar();
+  if (given && !parse_unsigned(*given)) choice.name = *given;
+  if (!given || choice.name) return choice;
+  choice.first = field["port"].number<std::uint16_t>(1).value_or(0);
+  choice.last = field["endPort"].number<std::uint16_t>(choice.first).value_or(choice.first);
+  return choice;
+}
+
+class PolicyReader {
+ public:
+  explicit PolicyReader(const ApiObject& object) : object_(&object) {}
+
+  policy::Policy read() {
+    policy::Policy policy{object_->key};
+    const Field spec = Field{object_->json, whole_}["spec"];
+    const std::vector<std::string> types = spec["policyTypes"].texts();
+    const bool has_ingress = types.empty() || contains(types, "Ingress");
+    const bool has_egress = types.empty() ? !spec["egress"].items().empty() : contains(types, "Egress");
+    policy.pods = selector_in(spec["podSelector"]);
+    if (has_ingress)
+      policy.ingress = spec["ingress"].each([&](const Field& rule) { return rule_in(rule, "from"); });
+    if (has_egress)
+      policy.egress = spec["egress"].each([&](const Field& rule) { return rule_in(rule, "to"); });
+    if (whole_.status) return policy;
+
+    log::warn("NetworkPolicy {}: {}; it isolates its whole namespace", cite(object_->key),
+              whole_.status.error().message);
+    const auto closed = [](bool is_due) {
+      return is_due ? std::optional{std::vector<policy::Rule>{}} : std::nullopt;
+    };
+    return {object_->key, {}, closed(has_ingress), closed(has_egress)};
+  }
+
+ private:
+  policy::Rule rule_in(const Field& field, std::string_view peers_key) {
+    const std::vector<Field> peers = field[peers_key].items();
+    const std::vector<Field> ports = field["ports"].items();
+    policy::Rule rule{.any_peer = peers.empty(), .any_port = ports.empty()};
+    for (const Field& peer : peers) {
+      if (peer["ipBlock"]) {
+        add_if_readable(rule.blocks, peer, block_in);
+      } else {
+        add_if_readable(rule.pods, peer, [&](const Field& own) { return choice_in(own); });
+      }
+    }
+    for (const Field& port : ports) add_if_readable(rule.ports, port, port_in);
+    sort_unique(rule.pods);
+    return rule;
+  }
+
+  // Each item has diagnostics of its own, so that a bad one costs only itself.
+  template <typename T>
+  void add_if_readable(std::vector<T>& list, const Field& item, const auto& read) {
+    if (!item.required()) return;
+    Diagnostics own;
+    T value = read(Field{*item.json(), own});
+    if (own.status) return list.push_back(std::move(value));
+    log::warn("NetworkPolicy {}: {} admits nothing: {}", cite(object_->key), item.path(),
+              own.status.error().message);
+  }
+
+  static policy::Block block_in(const Field& peer) {
+    const auto range = [](const Field& field) { return address_in<Cidr>(field).value_or(Cidr{}).network(); };
+    return {range(peer["ipBlock"]["cidr"]), peer["ipBlock"]["except"].each(range)};
+  }
+
+  // A peer with no field that is known here is of a later API, and must not pass for "everybody".
+  [[nodiscard]] policy::PodChoice choice_in(const Field& peer) const {
+    policy::PodChoice choice{.namespaces = selector_in(peer["namespaceSelector"]),
+                             .pods = selector_in(peer["podSelector"])};
+    if (peer["namespaceSelector"]) return choice;
+    (void)peer["podSelector"].required();
+    choice.only_namespace = policy::namespace_of(object_->key).value_or("");
+    return choice;
+  }
+
+  const ApiObject* object_;
+  Diagnostics whole_;
+};
+
+}  // namespace
+
+std::optional<PodSummary> summarise_pod(const ApiObject& pod, const std::string& node_name) {
+  Diagnostics ignored;  // a field that cannot be read is one that no policy matches
+  const Field root{pod.json, ignored};
+  const Field metadata = root["metadata"];
+  const Field spec = root["spec"];
+  const auto phase = root["status"]["phase"].text();
+  if (spec["hostNetwork"].flag().value_or(false) || phase == "Succeeded" || phase == "Failed")
+    return std::nullopt;
+
+  PodSummary summary{
+      {pod.key, labels_in(metadata["labels"]), {}, named_ports_in(spec), pod_addresses_in(root["status"])},
+      spec["nodeName"].text() == node_name,
+      static_cast<bool>(metadata["deletionTimestamp"]),
+      metadata["creationTimestamp"].text().value_or("")};
+  if (summary.is_local) summary.pod.uids = uids_in(metadata);
+  if (!summary.is_local && summary.pod.addresses.empty()) return std::nullopt;
+  return summary;
+}
+
+std::optional<policy::Labels> summarise_namespace(const ApiObject& space) {
+  Diagnostics ignored;
+  return labels_in(Field{space.json, ignored}["metadata"]["labels"]);
+}
+
+std::optional<policy::Policy> summarise_policy(const ApiObject& policy) {
+  return PolicyReader{policy}.read();
+}
+
+}  // namespace kubenet::kube

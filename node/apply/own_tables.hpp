@@ -1,0 +1,50 @@
+#pragma once
+
+#include "kubenet/node/apply/applier.hpp"
+#include "kubenet/node/desired/bridge_tables.hpp"
+#include "kubenet/node/desired/policy_table.hpp"
+
+namespace kubenet {
+
+// Each change reads and writes only its part of a table. Where that shows that more is amiss, as after a
+// flush, the whole table is written from the records.
+class Applier::OwnTables {
+ public:
+  explicit OwnTables(Applier& applier) : applier_(&applier), store_(&applier.node_->store()) {}
+
+  Status deliver(PolicyNews news);
+  Status commit_policies();
+  Status commit_bridge_tables();
+  // Everything but the elements of the sets of peers, which can be many.
+  Status commit_outline();
+  Status commit_pod(const Attachment& pod);
+  Status remove_pod(const AttachmentId& id, const Attachment* record);
+  Status remove_all();
+
+  // Of the tables in the bridge layer. The policy table is looked at by every ADD anyway.
+  Result<std::uint64_t> digest();
+
+ private:
+  // Null while policies are off. An error if they are on, but their record is lost.
+  Result<const LocalPolicies*> policies();
+  Result<Population> population(const LocalPolicies& policies, std::span<const policy::Pod> far_pods);
+  Result<Amendment<policy::Pod>> amend_far_pods(const PolicyNews& news);
+  Status replace_all(LocalPolicies local, std::vector<policy::Pod> far_pods);
+  Status change_local(LocalPolicies local, const Amendment<policy::Pod>& far);
+  Status enforce(const LocalPolicies& policies, std::span<const policy::Pod> far_pods);
+  Status close_all_if_unguarded();
+  Status turn_off();
+
+  Status commit_ports(const Result<const LocalPolicies*>& policies);
+  Status commit_port(const AttachmentId& id, firewall::tables::Table desired);
+  Status commit_duplicates_of(const Attachment& pod);
+  Result<bool> is_checked_as_in_release_0_1(const Attachment& pod);
+
+  Status meet(const firewall::tables::Table& desired);
+  Status meet_or_repair(const firewall::tables::Table& part_of_policy_table);
+
+  Applier* applier_;
+  Store* store_;
+};
+
+}  // namespace kubenet

@@ -1,0 +1,188 @@
+// The elements that pods add to the policy table, and the parts of it that a change is about.
+#include "kubenet/base/collections.hpp"
+#include "kubenet/node/desired/policy_table.hpp"
+
+namespace kubenet {
+namespace {
+
+using firewall::tables::Key;
+using firewall::tables::Set;
+using firewall::tables::Table;
+using firewall::tables::Value;
+using firewall::tables::Verdict;
+using policy::Direction;
+
+// Calls `visit` with the set and the key of each element that the pod has in a group.
+void for_each_membership(const std::string& stem, const PodGroup& group, const policy::Pod& pod,
+                         std::span<const IpAddress> addresses, const auto& visit) {
+  const bool is_chosen = std::ranges::any_of(
+      group.choices, [&](const policy::PodChoice& choice) { return choice.includes(pod); });
+  for (const IpAddress& address : addresses) {
+    if (is_chosen) visit(set_name(stem, address.family()), Key{address});
+    for (const auto& [name, port] : pod.ports) {
+      if (group.port && group.port->name == name && group.port->protocol == port.protocol)
+        visit(set_name(stem, address.family()), Key{address, Value::word(port.number)});
+    }
+  }
+}
+
+// Two pods of one bridge can talk through their link-local addresses too.
+void add_isolation(Table& table, const LocalPolicies& policies, const Resident& resident,
+                   Direction direction) {
+  if (!is_isolated(policies, resident, direction)) return;
+  const std::string chain =
+      resident.pod == nullptr
+          ? refusal_chain(direction)
+          : chain_for(policy::isolating(policies.policies, *resident.pod, direction), direction);
+  std::vector<IpAddress> addresses = resident.addresses;
+  if (resident.attachment != nullptr) addresses.push_back(resident.attachment->pod_mac.link_local_address());
+  for (const IpAddress& address : addresses) {
+    table.sets.at(set_name(policy::direction_names.name(direction), address.family())).elements[{address}] = {
+        Verdict::jump(chain), false, resident.name};
+    table.sets.at(set_name(selves_stem, address.family())).elements[{address, address}] = {};
+  }
+}
+
+void add_resident(PolicyFrame& frame, const LocalPolicies& policies, const Resident& resident) {
+  for (const Direction direction : policy::both_directions)
+    add_isolation(frame.table, policies, resident, direction);
+  if (resident.pod == nullptr) return;
+  for (const auto& [stem, group] : frame.groups) {
+    for_each_membership(
+        stem, group, *resident.pod, resident.addresses,
+        [&](const std::string& set, const Key& key) { frame.table.sets.at(set).elements[key] = {}; });
+  }
+}
+
+PolicyFrame frame_with_residents(const Population& population) {
+  PolicyFrame frame = compile(population.policies);
+  for (const Resident& resident : population.residents) add_resident(frame, population.policies, resident);
+  return frame;
+}
+
+// An address that a pod of this node holds is that pod's, whatever another's status says.
+void add_far_pods(Table& table, const std::string& stem, const PodGroup& group,
+                  const Population& population) {
+  if (group.is_local) return;
+  std::set<IpAddress> held_here;
+  for (const Resident& resident : population.residents)
+    held_here.insert(resident.addresses.begin(), resident.addresses.end());
+  for (const policy::Pod& pod : population.far_pods) {
+    if (std::ranges::any_of(pod.addresses,
+                            [&](const IpAddress& address) { return held_here.contains(address); }))
+      continue;
+    for_each_membership(stem, group, pod, pod.addresses, [&](const std::string& set, const Key& key) {
+      table.sets.at(set).elements[key] = {};
+    });
+  }
+}
+
+void ask_about(Set& set, const Key& key) {
+  if (set.only) set.only->insert(key);
+}
+
+void add_amendment(PolicyFrame& frame, const Amendment<policy::Pod>& far) {
+  for (const auto& [stem, group] : frame.groups) {
+    if (group.is_local) continue;
+    for (const policy::Pod& pod : far.gone) {
+      for_each_membership(stem, group, pod, pod.addresses, [&](const std::string& set, const Key& key) {
+        ask_about(frame.table.sets.at(set), key);
+      });
+    }
+    for (const policy::Pod& pod : far.come) {
+      for_each_membership(stem, group, pod, pod.addresses, [&](const std::string& set, const Key& key) {
+        frame.table.sets.at(set).elements[key] = {};
+        ask_about(frame.table.sets.at(set), key);
+      });
+    }
+  }
+}
+
+std::set<Key> keys_in_only_one(const Set& one, const Set& other) {
+  std::set<Key> keys;
+  for (const auto& [key, element] : one.elements) keys.insert(key);
+  for (const auto& [key, element] : other.elements) {
+    if (keys.erase(key) == 0) keys.insert(key);
+  }
+  return keys;
+}
+
+// Which numbers an address has had in a set of named ports cannot be guessed, so only the pod's own are asked
+// about. Such an element admits nobody by itself.
+std::set<Key> keys_with(std::span<const IpAddress> addresses, const std::string& name, const Set& set,
+                        const policy::Pod* pod) {
+  std::set<Key> keys;
+  for (const IpAddress& address : addresses) {
+    if (set.kind == Set::Kind::spans || !name.ends_with(set_name("", address.family()))) continue;
+    if (set.fields.size() == 1) {
+      keys.insert({address});
+    } else if (name.starts_with(selves_stem)) {
+      keys.insert({address, address});
+    } else if (pod != nullptr) {
+      for (const policy::NamedPort& named : pod->ports)
+        keys.insert({address, Value::word(named.port.number)});
+    }
+  }
+  return keys;
+}
+
+}  // namespace
+
+bool is_isolated(const LocalPolicies& policies, const Resident& resident, Direction direction) {
+  if (resident.pod == nullptr) return resident.is_closed;
+  const auto isolating = policy::isolating(policies.policies, *resident.pod, direction);
+  return !isolating.empty() && std::ranges::none_of(isolating, [&](const policy::Policy* policy) {
+    return std::ranges::any_of(policy->rules(direction).value(),
+                               [](const policy::Rule& rule) { return rule.any_peer && rule.any_port; });
+  });
+}
+
+Table whole_policy_table(const Population& now) {
+  PolicyFrame frame = frame_with_residents(now);
+  for (const auto& [stem, group] : frame.groups) add_far_pods(frame.table, stem, group, now);
+  return std::move(frame.table);
+}
+
+// The maps are small, and read whole: a chain can go only once nothing leads to it.
+Table changed_policy_table(const Population& before, const Population& now,
+                           const Amendment<policy::Pod>& far) {
+  const PolicyFrame old = frame_with_residents(before);
+  PolicyFrame frame = frame_with_residents(now);
+  for (auto& [name, set] : frame.table.sets) {
+    const auto known = old.table.sets.find(name);
+    if (known != old.table.sets.end() && set.kind != Set::Kind::verdicts && !name.starts_with(selves_stem))
+      set.only = keys_in_only_one(known->second, set);
+  }
+  for (const auto& [stem, group] : frame.groups) {
+    if (!old.groups.contains(stem)) add_far_pods(frame.table, stem, group, now);
+  }
+  add_amendment(frame, far);
+  return std::move(frame.table);
+}
+
+Table policy_table_for(const LocalPolicies& policies, const Amendment<policy::Pod>& far) {
+  PolicyFrame frame = compile(policies);
+  for (auto& [name, set] : frame.table.sets) set.only.emplace();
+  add_amendment(frame, far);
+  std::erase_if(frame.table.sets, [](const auto& entry) { return entry.second.only.value().empty(); });
+  return {.id = policy_table, .sets = std::move(frame.table.sets), .is_excerpt = true};
+}
+
+Table policy_table_for(const LocalPolicies& policies, std::span<const IpAddress> addresses,
+                       const std::optional<Resident>& resident) {
+  PolicyFrame frame = compile(policies);
+  if (resident) add_resident(frame, policies, *resident);
+  std::set<std::string> passed{refusal_chain(Direction::egress), refusal_chain(Direction::ingress)};
+  for (auto& [name, set] : frame.table.sets) {
+    set.only = keys_with(addresses, name, set, resident ? resident->pod : nullptr);
+    for (const auto& [key, element] : set.elements) {
+      if (element.verdict) passed.insert(element.verdict->chain);
+    }
+  }
+  std::erase_if(frame.table.chains,
+                [&](const auto& entry) { return !entry.second.hook && !passed.contains(entry.first); });
+  frame.table.is_excerpt = true;
+  return std::move(frame.table);
+}
+
+}  // namespace kubenet
