@@ -3,6 +3,8 @@
 #include "kubenet/base/file.hpp"
 #include "message.hpp"
 
+#include <netinet/in.h>
+
 #include <linux/if.h>
 #include <linux/veth.h>
 #include <sys/socket.h>
@@ -10,12 +12,22 @@
 namespace kubenet::netlink {
 namespace {
 
+// The kernel does not tell the family of a link that has no source.
+Vxlan read_vxlan(const Attributes& data) {
+  const Bytes ipv6 = data.bytes(IFLA_VXLAN_LOCAL6);
+  return {data.get<std::uint32_t>(IFLA_VXLAN_ID).value_or(0),
+          ntohs(data.get<std::uint16_t>(IFLA_VXLAN_PORT).value_or(0)),
+          IpAddress::from_bytes(ipv6.empty() ? data.bytes(IFLA_VXLAN_LOCAL) : ipv6).value_or(IpAddress{}),
+          data.get<std::uint8_t>(IFLA_VXLAN_LEARNING).value_or(0) != 0};
+}
+
 void read_link_info(const Attributes& info, Link& link) {
   link.kind = info.text(IFLA_INFO_KIND);
   if (link.kind == "bridge") {
     link.vlan_filtering =
         info.nested(IFLA_INFO_DATA).get<std::uint8_t>(IFLA_BR_VLAN_FILTERING).value_or(0) != 0;
   }
+  if (link.kind == "vxlan") link.vxlan = read_vxlan(info.nested(IFLA_INFO_DATA));
   if (info.text(IFLA_INFO_SLAVE_KIND) == "bridge") {
     const Attributes port = info.nested(IFLA_INFO_SLAVE_DATA);
     link.port = {.hairpin = port.get<std::uint8_t>(IFLA_BRPORT_MODE).value_or(0) != 0,
@@ -132,6 +144,11 @@ Status change_ip_settings(Socket& socket, const Link& link, const LinkChange& ch
 
 }  // namespace
 
+std::string Vxlan::str() const {
+  return fmt::format("VNI {} on UDP port {}{}", vni, port,
+                     source.is_unspecified() ? "" : fmt::format(" from {}", source));
+}
+
 std::uint32_t Link::ipv4_setting(int id) const {
   return id >= 1 && static_cast<std::size_t>(id) <= ipv4_settings.size() ? ipv4_settings[id - 1] : 0;
 }
@@ -209,6 +226,20 @@ Status create_ifb(Socket& socket, const LinkName& name, std::uint32_t mtu) {
   message.put(IFLA_MTU, mtu);
   put_kind(message, "ifb", nullptr);
   return create_link(socket, message, "ifb", name);
+}
+
+// systemd replaces a MAC that is set any later than this.
+Status create_vxlan(Socket& socket, const LinkName& name, const MacAddress& mac, const Vxlan& vxlan) {
+  Message message = link_creation(name);
+  message.put_bytes(IFLA_ADDRESS, mac.bytes());
+  put_kind(message, "vxlan", [&] {
+    message.put(IFLA_VXLAN_ID, vxlan.vni);
+    message.put<std::uint16_t>(IFLA_VXLAN_PORT, htons(vxlan.port));
+    message.put(IFLA_VXLAN_LEARNING, vxlan.learns);
+    message.put_bytes(vxlan.source.family() == Family::ipv4 ? IFLA_VXLAN_LOCAL : IFLA_VXLAN_LOCAL6,
+                      vxlan.source.bytes());
+  });
+  return create_link(socket, message, "vxlan", name);
 }
 
 Status change_link(Socket& socket, const Link& link, const LinkChange& change) {

@@ -41,9 +41,12 @@ std::optional<std::vector<Route>> read_routes(const nlmsghdr& message, Family fa
   return hops.empty() ? std::vector{route} : with_each_hop(route, hops);
 }
 
-Result<std::vector<Route>> dump_routes(Socket& socket, Family family, std::uint8_t table) {
+Result<std::vector<Route>> dump_routes(Socket& socket, Family family, std::uint8_t table,
+                                       RouteOrigin origin = {}) {
   const Message message{RTM_GETROUTE, NLM_F_DUMP,
-                        rtmsg{.rtm_family = address_family(family), .rtm_table = table}};
+                        rtmsg{.rtm_family = address_family(family),
+                              .rtm_table = table,
+                              .rtm_protocol = static_cast<std::uint8_t>(origin)}};
   auto groups = socket.dump<std::vector<Route>>(
       message, [&](const nlmsghdr& reply) { return read_routes(reply, family); });
   std::vector<Route> routes;
@@ -98,6 +101,10 @@ Result<std::vector<Route>> list_routes(Socket& socket, Family family) {
   return dump_routes(socket, family, RT_TABLE_UNSPEC);
 }
 
+Result<std::vector<Route>> main_routes_from(Socket& socket, Family family, RouteOrigin origin) {
+  return dump_routes(socket, family, RT_TABLE_MAIN, origin);
+}
+
 Result<std::vector<Route>> default_routes(Socket& socket, Family family) {
   auto routes = TRY(dump_routes(socket, family, RT_TABLE_MAIN));
   std::erase_if(routes, [](const Route& route) {
@@ -138,6 +145,15 @@ Result<bool> is_local(Socket& socket, const IpAddress& address) {
   TRY(look_up(socket, address, 0,
               [&](const nlmsghdr& reply) { local = Reply<rtmsg>{reply}.header.rtm_type == RTN_LOCAL; }));
   return local;
+}
+
+Result<std::optional<LinkIndex>> link_holding(Socket& socket, const IpAddress& address) {
+  std::optional<LinkIndex> link;
+  TRY(look_up(socket, address, RTM_F_FIB_MATCH, [&](const nlmsghdr& message) {
+    const Reply<rtmsg> reply{message};
+    if (reply.header.rtm_type == RTN_LOCAL) link = reply.attributes.get<LinkIndex>(RTA_OIF);
+  }));
+  return link;
 }
 
 }  // namespace kubenet::netlink

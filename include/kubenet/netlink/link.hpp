@@ -24,6 +24,16 @@ struct PortFlags {
 // How a link gets its IPv6 link-local address: addr_gen_mode.
 enum class LinkLocalMode : std::uint8_t { from_mac = 0, none = 1 };
 
+struct Vxlan {
+  std::uint32_t vni = 0;
+  std::uint16_t port = 0;
+  IpAddress source;  // of outer packets; the unspecified address of their family lets the kernel choose
+  bool learns = false;
+
+  [[nodiscard]] std::string str() const;
+  bool operator==(const Vxlan&) const = default;
+};
+
 struct Link {
   LinkIndex index{};
   LinkName name;
@@ -44,6 +54,7 @@ struct Link {
   std::vector<std::string> alternative_names;
   std::vector<std::uint32_t> ipv4_settings;
   std::optional<LinkLocalMode> link_local_mode;  // absent without IPv6
+  std::optional<Vxlan> vxlan;
 
   // A value of net.ipv4.conf.LINK, by its IPV4_DEVCONF_* number.
   [[nodiscard]] std::uint32_t ipv4_setting(int id) const;
@@ -101,6 +112,7 @@ Result<std::vector<Link>> list_links_named(Socket& socket,
 Status create_bridge(Socket& socket, const LinkName& name, const MacAddress& mac);
 Status create_veth(Socket& socket, const VethPair& pair);
 Status create_ifb(Socket& socket, const LinkName& name, std::uint32_t mtu);
+Status create_vxlan(Socket& socket, const LinkName& name, const MacAddress& mac, const Vxlan& vxlan);
 
 Status change_link(Socket& socket, const Link& link, const LinkChange& change);
 

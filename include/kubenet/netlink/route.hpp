@@ -7,7 +7,14 @@ namespace kubenet::netlink {
 inline constexpr std::uint32_t main_table = 254;
 
 // RTPROT_*: who made a route.
-enum class RouteOrigin : std::uint8_t { kernel = 2, boot = 3, router_advertisement = 9, kubenet = 107 };
+enum class RouteOrigin : std::uint8_t {
+  kernel = 2,
+  boot = 3,
+  administrator = 4,
+  router_advertisement = 9,
+  dhcp = 16,
+  kubenet = 107
+};
 
 // A unicast route. One with several next hops is listed once for each.
 struct Route {
@@ -27,6 +34,8 @@ struct Route {
 
 // The routes of every table.
 Result<std::vector<Route>> list_routes(Socket& socket, Family family);
+
+Result<std::vector<Route>> main_routes_from(Socket& socket, Family family, RouteOrigin origin);
 
 // The main table's default routes, best first.
 Result<std::vector<Route>> default_routes(Socket& socket, Family family);
@@ -48,5 +57,8 @@ Result<std::optional<Route>> route_to(Socket& socket, const IpAddress& address);
 
 // Whether packets to this address are delivered here.
 Result<bool> is_local(Socket& socket, const IpAddress& address);
+
+// The link that has this address, if it is the node's.
+Result<std::optional<LinkIndex>> link_holding(Socket& socket, const IpAddress& address);
 
 }  // namespace kubenet::netlink
