@@ -5,6 +5,7 @@
 #include "tables/fields.hpp"
 
 #include <netinet/in.h>
+#include <netinet/tcp.h>
 
 #include <libnftnl/udata.h>
 #include <linux/netfilter.h>
@@ -45,11 +46,33 @@ class StepWriter {
   }
 
   void operator()(const IsEstablished& /*step*/) {
-    nftnl_expr* state = out_.add("ct");
-    nftnl_expr_set_u32(state, NFTNL_EXPR_CT_KEY, NFT_CT_STATE);
-    nftnl_expr_set_u32(state, NFTNL_EXPR_CT_DREG, NFT_REG_1);
-    out_.mask(bytes_of(std::uint32_t{NF_CT_STATE_BIT(IP_CT_ESTABLISHED) | NF_CT_STATE_BIT(IP_CT_RELATED)}));
-    out_.compare(Sense::is_not, bytes_of(std::uint32_t{0}));
+    test_state(NF_CT_STATE_BIT(IP_CT_ESTABLISHED) | NF_CT_STATE_BIT(IP_CT_RELATED));
+  }
+
+  void operator()(const IsUntracked& /*step*/) { test_state(NF_CT_STATE_UNTRACKED_BIT); }
+  void operator()(const Untrack& /*step*/) { out_.add("notrack"); }
+
+  void operator()(const IsSyn& /*step*/) {
+    constexpr std::uint32_t flags_offset = 13;
+    out_.load_payload(NFT_PAYLOAD_TRANSPORT_HEADER, flags_offset, 1);
+    out_.mask(bytes_of(std::uint8_t{TH_SYN}));
+    out_.compare(Sense::is_not, bytes_of(std::uint8_t{0}));
+  }
+
+  // The kernel never raises the option's value.
+  void operator()(const ClampMss& /*step*/) {
+    constexpr std::uint32_t size = sizeof(std::uint16_t);
+    add_with("rt", {{NFTNL_EXPR_RT_KEY, NFT_RT_TCPMSS}, {NFTNL_EXPR_RT_DREG, NFT_REG_1}});
+    add_with("byteorder", {{NFTNL_EXPR_BYTEORDER_SREG, NFT_REG_1},
+                           {NFTNL_EXPR_BYTEORDER_DREG, NFT_REG_1},
+                           {NFTNL_EXPR_BYTEORDER_OP, NFT_BYTEORDER_HTON},
+                           {NFTNL_EXPR_BYTEORDER_LEN, size},
+                           {NFTNL_EXPR_BYTEORDER_SIZE, size}});
+    nftnl_expr* option = add_with("exthdr", {{NFTNL_EXPR_EXTHDR_OP, NFT_EXTHDR_OP_TCPOPT},
+                                             {NFTNL_EXPR_EXTHDR_SREG, NFT_REG_1},
+                                             {NFTNL_EXPR_EXTHDR_OFFSET, TCPOLEN_MAXSEG - size},
+                                             {NFTNL_EXPR_EXTHDR_LEN, size}});
+    nftnl_expr_set_u8(option, NFTNL_EXPR_EXTHDR_TYPE, TCPOPT_MAXSEG);
   }
 
   void operator()(const IsFromNode& /*step*/) {
@@ -61,6 +84,19 @@ class StepWriter {
   }
 
  private:
+  nftnl_expr* add_with(const char* kind,
+                       std::initializer_list<std::pair<std::uint16_t, std::uint32_t>> numbers) {
+    nftnl_expr* expression = out_.add(kind);
+    for (const auto& [attribute, number] : numbers) nftnl_expr_set_u32(expression, attribute, number);
+    return expression;
+  }
+
+  void test_state(std::uint32_t any_of) {
+    add_with("ct", {{NFTNL_EXPR_CT_KEY, NFT_CT_STATE}, {NFTNL_EXPR_CT_DREG, NFT_REG_1}});
+    out_.mask(bytes_of(any_of));
+    out_.compare(Sense::is_not, bytes_of(std::uint32_t{0}));
+  }
+
   // Registers are numbered as the kernel reports them: by sixteen bytes where it can, else by four.
   void load(const std::vector<Field>& fields) {
     std::uint32_t at = 0;
@@ -254,6 +290,8 @@ void decode_elements(const nftnl_set& set, Elements& into) {
     const bool ends_span =
         nftnl_set_elem_is_set(element, NFTNL_SET_ELEM_FLAGS) &&
         (nftnl_set_elem_get_u32(element, NFTNL_SET_ELEM_FLAGS) & NFT_SET_ELEM_INTERVAL_END) != 0;
+    // The nft command starts a set of spans with an end at the lowest key, which ends nothing.
+    if (ends_span && std::ranges::all_of(key, std::logical_not{})) return 0;
     static_cast<Elements*>(found)->emplace(Key{key}, Element{verdict_of(element), ends_span});
     return 0;
   };

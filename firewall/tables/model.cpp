@@ -44,6 +44,7 @@ Place place_of(Field field) {
     case Field::neighbour_target: return {network, 48, 16, integer};
     case Field::source_port: return {transport, 0, 2, port};
     case Field::destination_port: return {transport, 2, 2, port};
+    case Field::vni: return {transport, 12, 3, integer};
     case Field::icmpv6_type: break;
   }
   return {transport, 0, 1, integer};
@@ -61,6 +62,10 @@ Value::Value(const LinkName& name) : bytes_(name.str()) {
 
 Value Value::word(std::uint16_t number) {
   return Value{bytes_of(htons(number))};
+}
+
+Value Value::three_bytes(std::uint32_t number) {
+  return Value{bytes_of(htonl(number)).last(3)};
 }
 
 Key::Key(std::initializer_list<Value> parts) {

@@ -43,6 +43,7 @@ enum class Field : std::uint8_t {
   protocol,
   source_port,
   destination_port,
+  vni,  // of a VXLAN header
   icmpv6_type,
   neighbour_target,  // of a solicitation or an advertisement that directly follows the IPv6 header
 };
@@ -66,6 +67,7 @@ class Value {
   // NOLINTEND(google-explicit-constructor)
   static Value byte(std::uint8_t number) { return Value{bytes_of(number)}; }
   static Value word(std::uint16_t number);
+  static Value three_bytes(std::uint32_t number);
 
   [[nodiscard]] Bytes bytes() const { return bytes_at(bytes_.data(), bytes_.size()); }
 
@@ -111,12 +113,16 @@ struct IsIn { std::vector<Field> fields; std::string set; };
 struct IsNotIn { std::vector<Field> fields; std::string set; };
 struct IsEstablished {};  // or related to a connection that is
 struct IsFromNode {};
+struct IsUntracked {};
+struct IsSyn {};  // after a test for TCP
 struct Count {};
+struct Untrack {};
+struct ClampMss {};  // to what the routes of both directions can carry
 struct VerdictFrom { Field field; std::string map; };  // the rule goes on if the map has none
 // clang-format on
 
-using Step =
-    std::variant<Is, IsNot, IsBetween, IsIn, IsNotIn, IsEstablished, IsFromNode, Count, VerdictFrom, Verdict>;
+using Step = std::variant<Is, IsNot, IsBetween, IsIn, IsNotIn, IsEstablished, IsFromNode, IsUntracked, IsSyn,
+                          Count, Untrack, ClampMss, VerdictFrom, Verdict>;
 
 // It must come before any field of that family.
 Step is_of(Family family, Layer layer);
