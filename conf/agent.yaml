@@ -66,8 +66,10 @@ spec:
           command: [kubenetctl, agent]
           args:
             - --node-name=$(NODE_NAME)
-            # Leave this out where the cloud or a router carries the pod ranges between nodes.
+            # Leave these two out where the cloud or a router carries the pod ranges between nodes.
             - --node-routes
+            # Nodes in different subnets need UDP port 4789 open between them. Most clouds need "always".
+            - --tunnel=auto
             # Leave this out where another program enforces the cluster's NetworkPolicies.
             - --network-policy
           env:

@@ -57,6 +57,37 @@ std::optional<std::string> diverted_by(const Cidr& range, std::span<const Cidr> 
   return fmt::format("the node address {}", *address);
 }
 
+using NamedNode = NodeMirror::Content::value_type;
+
+void add_peer(PeerPlan& plan, const Cidr& range, const NamedNode& named) {
+  const auto& [name, node] = named;
+  const std::vector<IpAddress>& own = plan.tunnel.addresses;
+  Peer& peer = plan.peers.emplace_back(Peer{.pods = range, .node = name});
+  const IpAddress* via = first_of(node.addresses, range.family());
+  const auto carrier =
+      plan.tunnel.mode != TunnelMode::never ? carrier_between(own, node.addresses) : std::nullopt;
+  const IpAddress* endpoint = carrier ? first_of(node.addresses, *carrier) : nullptr;
+  // A Node that this machine has replaced can linger with its address.
+  for (const IpAddress* address : {via, endpoint}) {
+    if (address == nullptr || !contains(own, *address)) continue;
+    return plan.problems.push_back(
+        fmt::format("the pod range {} belongs to another Node with this node's address {}, and gets no route",
+                    range, *address));
+  }
+  if (via != nullptr) peer.via = *via;
+  if (endpoint != nullptr) peer.endpoint = *endpoint;
+}
+
+// The node's first family serves from the start, so that the first pod's MTU fits the first far peer.
+std::vector<Family> carriers_of(const PeerPlan& plan) {
+  if (plan.tunnel.mode == TunnelMode::never || plan.tunnel.addresses.empty()) return {};
+  std::set<Family> carriers{plan.tunnel.addresses.front().family()};
+  for (const Peer& peer : plan.peers) {
+    if (peer.endpoint) carriers.insert(peer.endpoint->family());
+  }
+  return {carriers.begin(), carriers.end()};
+}
+
 }  // namespace
 
 std::optional<ServiceSummary> summarise_service(const ApiObject& service) {
@@ -97,14 +128,15 @@ std::optional<NodeSummary> summarise_node(const ApiObject& node) {
 }
 
 PeerPlan plan_peers(const NodeMirror::Content& nodes, const std::string& self,
-                    std::span<const Cidr> own_ranges) {
+                    std::span<const Cidr> own_ranges, Tunnel tunnel) {
   std::vector<IpAddress> node_addresses;
   for (const auto& [name, node] : nodes) append(node_addresses, node.addresses);
   sort_unique(node_addresses);
 
-  PeerPlan plan;
-  std::map<Cidr, const NodeSummary*> owners;
-  for (const auto& [name, node] : nodes) {
+  PeerPlan plan{.tunnel = std::move(tunnel)};
+  std::map<Cidr, const NamedNode*> owners;
+  for (const NamedNode& named : nodes) {
+    const auto& [name, node] = named;
     if (name == self) continue;
     for (const Cidr& range : node.pod_ranges) {
       if (const auto victim = diverted_by(range, own_ranges, node_addresses)) {
@@ -113,24 +145,15 @@ PeerPlan plan_peers(const NodeMirror::Content& nodes, const std::string& self,
         continue;
       }
       // A replaced machine's Node can linger with the range that its successor now holds.
-      const NodeSummary*& owner = owners[range];
-      if (owner == nullptr || owner->created < node.created) owner = &node;
+      const NamedNode*& owner = owners[range];
+      if (owner == nullptr || owner->second.created < node.created) owner = &named;
     }
   }
   const auto own = nodes.find(self);
-  for (const auto& [range, node] : owners) {
-    const Family family = range.family();
-    const IpAddress* via =
-        find_where(node->addresses, [&](const IpAddress& each) { return each.family() == family; });
-    // A Node that this machine has replaced can linger with its address.
-    if (via != nullptr && own != nodes.end() && contains(own->second.addresses, *via)) {
-      plan.problems.push_back(fmt::format(
-          "the pod range {} belongs to another Node with this node's address {}, and gets no route", range,
-          *via));
-      via = nullptr;
-    }
-    plan.peers.push_back({range, via != nullptr ? std::optional{*via} : std::nullopt});
-  }
+  if (own != nodes.end() && !own->second.addresses.empty()) plan.tunnel.addresses = own->second.addresses;
+  plan.tunnel.pod_ranges.assign(own_ranges.begin(), own_ranges.end());
+  for (const auto& [range, owner] : owners) add_peer(plan, range, *owner);
+  plan.tunnel.carriers = carriers_of(plan);
   return plan;
 }
 

@@ -3,6 +3,7 @@
 #include "message.hpp"
 
 #include <linux/if.h>
+#include <linux/neighbour.h>
 #include <linux/netconf.h>
 #include <poll.h>
 
@@ -36,6 +37,7 @@ std::optional<Event> read_event(const nlmsghdr& message) {
     case RTM_DELADDR:
       return AddressEvent{LinkIndex{static_cast<int>(Reply<ifaddrmsg>{message}.header.ifa_index)},
                           message.nlmsg_type == RTM_DELADDR};
+    case RTM_DELNEIGH: return NeighbourEvent{LinkIndex{Reply<ndmsg>{message}.header.ndm_ifindex}};
     case RTM_NEWNETCONF:
       if (Reply<netconfmsg>{message}.attributes.get<int>(NETCONFA_IFINDEX) == NETCONFA_IFINDEX_ALL)
         return SettingEvent{};
@@ -49,7 +51,7 @@ std::optional<Event> read_event(const nlmsghdr& message) {
 Result<Events> Events::open() {
   Socket socket = TRY(Socket::open(Bus::route));
   for (const int group : {RTNLGRP_LINK, RTNLGRP_IPV4_IFADDR, RTNLGRP_IPV6_IFADDR, RTNLGRP_IPV4_ROUTE,
-                          RTNLGRP_IPV6_ROUTE, RTNLGRP_IPV4_NETCONF, RTNLGRP_IPV6_NETCONF}) {
+                          RTNLGRP_IPV6_ROUTE, RTNLGRP_NEIGH, RTNLGRP_IPV4_NETCONF, RTNLGRP_IPV6_NETCONF}) {
     TRY(socket.subscribe(group));
   }
   return Events{std::move(socket)};

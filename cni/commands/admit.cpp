@@ -34,6 +34,12 @@ Network network_with(const Attachment& pod, const Config& config, const Records&
   return network;
 }
 
+// A record of the tunnel that cannot be read still shows that there is one.
+Result<std::uint32_t> mtu_for(Node& node, const Network& network, const std::optional<Link>& bridge) {
+  if (network.settings.mtu) return *network.settings.mtu;
+  return automatic_mtu(node.socket(), network, bridge, node.store().tunnel().value_or(Tunnel{}));
+}
+
 Status check_ipv6(const Attachment& pod, const Network& network) {
   if (pod.primary_address(Family::ipv6) == nullptr) return {};
   TRY(check_ipv6_is_enabled(network));
@@ -69,9 +75,7 @@ Result<Link> Admission::admit(Attachment& pod) {
   Applier applier = TRY(Applier::begin(*node_, Mode::apply));
   const auto bridge = TRY(find_bridge(node_->socket(), pod.bridge));
   Network network = network_with(pod, *config_, applier.records(), bridge);
-  if (pod.mtu == 0)
-    pod.mtu =
-        config_->network.mtu ? *config_->network.mtu : TRY(automatic_mtu(node_->socket(), network, bridge));
+  if (pod.mtu == 0) pod.mtu = TRY(mtu_for(*node_, network, bridge));
 
   const bool needs_pinning =
       TRY(remember_bridge(node_->socket(), network, bridge, applier.records().networks));

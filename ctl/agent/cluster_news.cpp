@@ -2,6 +2,7 @@
 
 #include "kubenet/base/collections.hpp"
 #include "kubenet/base/log.hpp"
+#include "kubenet/node/ops/peers.hpp"
 
 namespace kubenet::agent {
 namespace {
@@ -38,7 +39,7 @@ ServiceChanges gates_named(const Services& services, const Names& widened, const
 
 bool ClusterNews::add_to(SyncRequest& request, Store& store, bool thorough) {
   const bool of_services = add_services(request, store, thorough);
-  return add_nodes(request, thorough) || of_services;
+  return add_nodes(request, store, thorough) || of_services;
 }
 
 // Out of touch with the server, the agent defends a list that an operator gave to `kubenetctl sync`. While
@@ -85,7 +86,7 @@ Names ClusterNews::widen(Names services) {
   return changed;
 }
 
-bool ClusterNews::add_nodes(SyncRequest& request, bool thorough) {
+bool ClusterNews::add_nodes(SyncRequest& request, const Store& store, bool thorough) {
   const std::uint64_t revision = cluster_.nodes.state().revision;
   if (std::exchange(nodes_revision_, revision) == revision && !thorough) return false;
   (void)cluster_.nodes.take_changed();  // any Node can take a range from another, so all are weighed again
@@ -95,6 +96,7 @@ bool ClusterNews::add_nodes(SyncRequest& request, bool thorough) {
     if (options_.setup.pod_cidrs.empty() && own != nodes.end() && !own->second.pod_ranges.empty())
       pod_ranges_ = own->second.pod_ranges;
   });
+  tunnel_ = stored_tunnel_with(store, options_.tunnel, options_.tunnel_port);
   if (!options_.node_routes) request.peers.emplace();
   if (options_.node_routes && revision != 0) request.peers = read_peers();
   return true;
@@ -102,8 +104,9 @@ bool ClusterNews::add_nodes(SyncRequest& request, bool thorough) {
 
 std::vector<Peer> ClusterNews::read_peers() {
   kube::PeerPlan plan = cluster_.nodes.view([&](const kube::NodeMirror::Content& nodes) {
-    return kube::plan_peers(nodes, options_.node_name, pod_ranges_);
+    return kube::plan_peers(nodes, options_.node_name, pod_ranges_, tunnel_);
   });
+  tunnel_ = std::move(plan.tunnel);
   for (const std::string& problem : plan.problems) {
     if (!contains(peer_problems_, problem)) log::warn("{}", problem);
   }

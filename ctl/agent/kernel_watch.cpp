@@ -1,6 +1,9 @@
 #include "kubenet/ctl/agent/kernel_watch.hpp"
 
 #include "kubenet/base/log.hpp"
+#include "kubenet/node/model/tunnel.hpp"
+
+#include <net/if.h>
 
 namespace kubenet::agent {
 namespace {
@@ -26,6 +29,12 @@ void note_link_event(const netlink::LinkEvent& link, std::set<AttachmentId>& new
   }
 }
 
+bool belongs_to_tunnel(netlink::LinkIndex link) {
+  std::array<char, IF_NAMESIZE> name{};
+  return if_indextoname(static_cast<unsigned>(link), name.data()) != nullptr &&
+         is_tunnel_link(LinkName::trusted(name.data()));
+}
+
 void note_event(const netlink::Event& event, std::set<AttachmentId>& new_ports, Suspicions& found) {
   std::visit(
       Overloaded{
@@ -33,6 +42,10 @@ void note_event(const netlink::Event& event, std::set<AttachmentId>& new_ports, 
           [&](const netlink::AddressEvent& address) {
             found.addresses = true;
             found.bridges |= address.removed;
+            found.routes = found.routes || (address.removed && belongs_to_tunnel(address.link));
+          },
+          [&](const netlink::NeighbourEvent& lost) {
+            found.routes = found.routes || belongs_to_tunnel(lost.link);
           },
           [&](const netlink::RouteEvent& route) { found.routes |= route.removed || !route.has_gateway; },
           [&](const netlink::SettingEvent&) { found.bridges = true; },

@@ -5,6 +5,7 @@
 #include "kubenet/ctl/setup/publish.hpp"
 #include "kubenet/ctl/setup/takeover.hpp"
 #include "kubenet/node/ops/collect.hpp"
+#include "kubenet/node/ops/peers.hpp"
 
 #include <malloc.h>
 
@@ -89,6 +90,7 @@ void Reconciler::deliver_news(Pass& pass) {
   if (pass.thorough && !options_.network_policy) request.policies = PolicyNews{.are_off = true};
   const bool config_is_due = config_is_withheld_ && node_.store().has_policies();
   if (!news_.add_to(request, node_.store(), pass.thorough) && !config_is_due) return;
+  pass.faults.note(record_tunnel(node_, news_.tunnel()));  // before the config, so that the first pod fits it
   if (pass.thorough || config_is_due || news_.pod_ranges() != published_ranges_)
     pass.faults.note(publish_files());
   published_ranges_ = news_.pod_ranges();

@@ -30,6 +30,7 @@ Command agent_command() {
                     "kubenetctl agent --kubeconfig /etc/kubernetes/kubelet.conf --gate-node-ports"}},
       .flags = std::move(flags),
       .run = [options]() -> Result<Answer> {
+        if (auto why = misuse_of_cluster_flags(options->agent)) return wrong_usage(std::move(*why));
         log::configure(options->log_level);
         TRY(run_agent(options->agent));
         return Answer{};

@@ -20,6 +20,12 @@ Result<std::uint8_t> parse_mark_bit(std::string_view text) {
   return fail(Errc::config, "{} is not a bit from 0 to 31", cite(text));
 }
 
+Result<std::uint16_t> parse_tunnel_port(std::string_view text) {
+  const auto port = parse_unsigned(trim(text));
+  if (port && *port > 0 && *port <= UINT16_MAX) return static_cast<std::uint16_t>(*port);
+  return fail(Errc::config, "{} is not a port from 1 to {}", cite(text), UINT16_MAX);
+}
+
 // An empty value is the kubelet's "not set".
 Status append_cidrs(std::string_view text, std::vector<Cidr>& cidrs) {
   if (trim(text).empty()) return {};
@@ -113,6 +119,13 @@ std::vector<Flag> cluster_flags(AgentOptions& options) {
       switch_flag("--node-routes",
                   "Keep routes to the other nodes' pod ranges, and do not masquerade to them.",
                   options.node_routes),
+      choice_flag("--tunnel", "MODE",
+                  "When --node-routes uses VXLAN. With auto, to the nodes in other subnets. Default: never.",
+                  options.tunnel, tunnel_modes),
+      value_flag(
+          "--tunnel-port", "PORT",
+          fmt::format("The tunnel's UDP port, the same on all nodes. Default: {}.", default_tunnel_port),
+          options.tunnel_port, parse_tunnel_port),
       gate_node_ports_flag(options.gate_node_ports),
       switch_flag("--network-policy", "Enforce the cluster's NetworkPolicies on this node's pods.",
                   options.network_policy),
@@ -123,6 +136,11 @@ std::vector<Flag> cluster_flags(AgentOptions& options) {
                             options.metrics_bind_address),
                 options.metrics_bind_address),
   };
+}
+
+std::optional<std::string> misuse_of_cluster_flags(const AgentOptions& options) {
+  if (options.tunnel == TunnelMode::never || options.node_routes) return std::nullopt;
+  return fmt::format("--tunnel={} needs --node-routes", tunnel_modes.name(options.tunnel));
 }
 
 Result<ConfFolder> load_and_warn(const Path& folder) {

@@ -6,6 +6,7 @@
 #include "kubenet/ctl/setup/edit.hpp"
 #include "kubenet/ctl/setup/static_pod.hpp"
 #include "kubenet/ctl/setup/takeover.hpp"
+#include "kubenet/node/ops/peers.hpp"
 
 #include <nlohmann/json.hpp>
 
@@ -46,7 +47,7 @@ std::optional<std::string> misuse_of(const InstallOptions& options) {
   if (options.has_static_pod()) {
     if (!has_image) return "--static-pod-dir needs --image";
     if (!has_kubeconfig) return "--static-pod-dir needs --kubeconfig, as a static pod has no service account";
-    return std::nullopt;
+    return misuse_of_cluster_flags(options.agent);
   }
   if (has_image || has_kubeconfig) return "--image and --kubeconfig need --static-pod-dir";
   if (!options.cluster_arguments.empty()) {
@@ -140,6 +141,14 @@ Result<std::string> publish_and_list(const std::vector<Publication>& files, bool
   return text;
 }
 
+// With the config that install publishes, a pod can start before the agent does, and must fit the tunnel.
+Status announce_tunnel(const InstallOptions& options) {
+  const AgentOptions& agent = options.agent;
+  if (agent.tunnel == TunnelMode::never || options.setup.pod_cidrs.empty() || options.dry_run) return {};
+  Node node = TRY(Node::open());
+  return record_tunnel(node, stored_tunnel_with(node.store(), agent.tunnel, agent.tunnel_port));
+}
+
 Result<Answer> install(const InstallOptions& options) {
   if (auto why = misuse_of(options)) return wrong_usage(std::move(*why));
 
@@ -166,6 +175,7 @@ Result<Answer> install(const InstallOptions& options) {
     warn(manifest.warnings);
     files.push_back(manifest_file(options.manifest_folder, manifest));
   }
+  TRY(announce_tunnel(options));
   report += TRY(publish_and_list(files, options.dry_run));
   warn_of_surroundings(options.setup, conflist);
   return Answer{std::move(report)};

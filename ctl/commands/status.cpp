@@ -1,6 +1,7 @@
 #include "kubenet/base/collections.hpp"
 #include "kubenet/ctl/commands/commands.hpp"
 #include "kubenet/ctl/commands/common.hpp"
+#include "kubenet/ctl/commands/peers.hpp"
 #include "kubenet/node/ops/report.hpp"
 
 #include <nlohmann/json.hpp>
@@ -167,7 +168,9 @@ Result<Answer> show_status(const ReportOptions& options) {
   NodeReport found = TRY(report(node, folder.configs()));
   std::ranges::stable_sort(found.pods, {},
                            [](const PodReport& pod) { return pod.attachment.display_name(); });
-  return options.format == Format::json ? json_answer(status_json(found)) : Answer{status_text(found)};
+  const PeersReport peers = TRY(report_peers(node));
+  if (options.format == Format::json) return json_answer(with_peers(status_json(found), peers));
+  return Answer{status_text(found) + peers_text(peers)};
 }
 
 }  // namespace
@@ -176,7 +179,7 @@ Command status_command() {
   const auto options = std::make_shared<ReportOptions>();
   return {
       .name = "status",
-      .summary = "List networks, free addresses, pods, host ports, gates and isolated pods",
+      .summary = "List networks, free addresses, pods, host ports, gates, isolated pods and peers",
       .description = "A gate's drop count is in packets, since its rules were last written.",
       .examples = {{"Look at the node", "kubenetctl status"},
                    {"The same for a script", "kubenetctl status -o json"}},

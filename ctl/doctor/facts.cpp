@@ -146,6 +146,7 @@ Result<Facts> gather_facts(Node& node, const Path& conf_folder, const Path& bin_
   };
   attempt(learn_drift(node, facts));
   attempt(learn_leftovers(node, facts));
+  attempt(report_peers(node).map([&](PeersReport peers) { facts.peers = std::move(peers); }));
   attempt(learn_modules(node, facts));
   attempt(learn_links(node.socket(), facts));
   attempt(learn_range_conflicts(node.socket(), facts));

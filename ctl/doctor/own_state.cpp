@@ -139,6 +139,7 @@ Findings check_own_state(const Facts& facts) {
 Findings diagnose(const Facts& facts) {
   Findings findings = check_own_state(facts);
   append(findings, check_surroundings(facts));
+  append(findings, check_peers(facts));
   std::ranges::stable_sort(findings, {}, &Finding::severity);
   return findings;
 }

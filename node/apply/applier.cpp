@@ -2,7 +2,6 @@
 #include "kubenet/node/apply/applier.hpp"
 
 #include "kubenet/node/apply/bridge.hpp"
-#include "kubenet/node/apply/peers.hpp"
 #include "kubenet/node/apply/rules.hpp"
 #include "own_tables.hpp"
 
@@ -94,12 +93,13 @@ bool Applier::commit() {
     failures_.note(OwnTables{*this}.deliver(std::move(*policies)));
   if (std::exchange(news_.policies_are_due, false)) failures_.note(commit(scopes::Policies{}));
   const bool has_gates = failures_.note(commit_stale_gates());
+  if (tunnel_is_damaged()) networks_.forget();
   const bool has_networks = failures_.note(commit_stale_networks());
   if (std::exchange(news_.guards_are_due, false)) failures_.note(commit(scopes::Guards{}));
   if (std::exchange(news_.routes_are_due, false)) {
     route_failures_.note(commit(scopes::Peers{}));
-  } else if (!news_.peer_ranges.empty()) {
-    failures_.note(commit(scopes::SomePeers{std::exchange(news_.peer_ranges, {})}));
+  } else if (!news_.some_peers.ranges.empty()) {
+    failures_.note(commit(std::exchange(news_.some_peers, {})));
   }
   if (!has_gates || !has_networks) return false;
   for (const Network& network : std::exchange(news_.retired, {})) {
@@ -123,6 +123,7 @@ Status Applier::commit_scope(const scopes::Guards& /*scope*/) {
   failures.note(OwnTables{*this}.commit_outline());
   failures.note(commit(scopes::SomeGates{}));
   failures.note(meet(ways_into_guards(), networks_));
+  route_failures_.note(commit_tunnel_guard());
   return failures.status();
 }
 
@@ -136,7 +137,7 @@ Status Applier::remove_everything() {
   TRY(open_firewall(firewall::BackendKind::nft));
   TRY(meet(no_rules(), networks_));
   TRY(OwnTables{*this}.remove_all());
-  return repair_peer_routes(node_->socket(), {}, repairs_);
+  return remove_peers();
 }
 
 Outcome Applier::finish() {

@@ -1,9 +1,8 @@
-// The Applier's scopes of networks, pods and peers.
+// The Applier's scopes of networks and pods.
 #include "kubenet/base/collections.hpp"
 #include "kubenet/node/apply/applier.hpp"
 #include "kubenet/node/apply/bridge.hpp"
 #include "kubenet/node/apply/links.hpp"
-#include "kubenet/node/apply/peers.hpp"
 #include "kubenet/node/apply/rules.hpp"
 #include "kubenet/node/apply/sysctls.hpp"
 #include "kubenet/node/desired/chains.hpp"
@@ -49,6 +48,7 @@ Status Applier::commit_stale_networks() {
 Status Applier::commit_scope(const scopes::Networks& scope) {
   live_pods();
   load_peers();
+  records_.tunnel = node_->store().tunnel().value_or(std::nullopt);
   Facts facts{.has_ipv6 = kernel_has_ipv6()};
   facts.gated = TRY(gated_families(*TRY(firewall()), gated_));
   DesiredNetworks desired = desire(records_, facts, scope);
@@ -108,21 +108,6 @@ Result<firewall::Transaction> Applier::remove_rules(const AttachmentId& id, cons
   firewall::Transaction edits = TRY(networks_.converge(tables, goal));
   if (network == nullptr) append(edits, TRY(tables.evict(goal)));
   return edits;
-}
-
-Status Applier::commit_scope(const scopes::Peers& /*scope*/) {
-  load_peers();
-  if (!records_.peers || peers_are_guessed_) return {};
-  return repair_peer_routes(node_->socket(), *records_.peers, repairs_);
-}
-
-Status Applier::commit_scope(const scopes::SomePeers& scope) {
-  load_peers();
-  if (!records_.peers) return {};
-  const auto exempted = meet(exemptions_of_peers(records_, {.has_ipv6 = kernel_has_ipv6()}), networks_);
-  route_failures_.note(repair_peer_routes(node_->socket(), *records_.peers, scope.ranges, repairs_));
-  TRY(exempted);
-  return {};
 }
 
 }  // namespace kubenet

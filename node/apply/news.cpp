@@ -9,6 +9,19 @@ namespace {
 // Beyond this, comparing the whole scope costs less than finding what each change touches.
 constexpr std::size_t largest_amendment = 256;
 
+scopes::SomePeers scope_of(const Amendment<Peer>& amendment) {
+  scopes::SomePeers scope;
+  for (const auto* some : {&amendment.gone, &amendment.come}) {
+    for (const Peer& peer : *some) {
+      scope.ranges.push_back(peer.pods);
+      if (peer.endpoint) scope.endpoints.push_back(*peer.endpoint);
+    }
+  }
+  sort_unique(scope.ranges);
+  sort_unique(scope.endpoints);
+  return scope;
+}
+
 }  // namespace
 
 const std::vector<Attachment>& Applier::live_pods() {
@@ -90,9 +103,7 @@ void Applier::offer(std::vector<Peer> peers) {
     news_.peers.emplace();
     networks_.forget();
   } else if (!amendment.empty()) {
-    for (const auto* some : {&amendment.gone, &amendment.come})
-      std::ranges::transform(*some, std::back_inserter(news_.peer_ranges), &Peer::pods);
-    sort_unique(news_.peer_ranges);
+    news_.some_peers = scope_of(amendment);
     news_.peers = std::move(amendment);
   }
 }

@@ -93,6 +93,10 @@ Result<std::vector<IpAddress>> Node::addresses(std::span<const Network> networks
     if (link && network.settings.is_gateway && network.settings.addressing == Addressing::delegated)
       left_out.push_back(link->index);
   }
+  for (const Family carrier : both_families) {
+    if (const auto link = TRY(netlink::find_link(socket_, tunnel_link(carrier))))
+      left_out.push_back(link->index);
+  }
   std::vector<IpAddress> own;
   for (const netlink::Address& address : TRY(node_addresses(socket_))) {
     const IpAddress& ip = address.cidr.address();

@@ -12,11 +12,26 @@ bool is_our_route(const Route& route) {
   return route.origin == netlink::RouteOrigin::kubenet;
 }
 
-Result<std::vector<Route>> main_routes(netlink::Socket& socket) {
-  std::vector<Route> routes;
-  for (const Family family : both_families) append(routes, TRY(netlink::list_routes(socket, family)));
-  std::erase_if(routes, [](const Route& route) { return route.table != netlink::main_table; });
-  return routes;
+struct SortedPeers {
+  std::vector<Peer> direct;
+  std::vector<const Peer*> tunnelled;
+};
+
+bool is_among(const Peer& peer, const scopes::SomePeers* scope) {
+  return scope == nullptr || std::ranges::binary_search(scope->ranges, peer.pods);
+}
+
+// Tunnelled peers outside the scope are kept, as they may share an FDB entry with one inside.
+SortedPeers sort_peers(const PeerPaths& paths, const scopes::SomePeers* scope) {
+  SortedPeers sorted;
+  for (const Peer& peer : paths.peers) {
+    if (is_tunnelled(peer, paths.tunnel, paths.underlays)) {
+      sorted.tunnelled.push_back(&peer);
+    } else if (is_among(peer, scope)) {
+      sorted.direct.push_back(peer);
+    }
+  }
+  return sorted;
 }
 
 // Those that decide about the ranges, found one by one. Nothing if that cannot be done, because a routing
@@ -40,46 +55,94 @@ Result<std::optional<std::vector<Route>>> routes_concerning(netlink::Socket& soc
   return routes;
 }
 
-Status repair_routes(netlink::Socket& socket, DesiredRoutes desired, std::span<const Route> present,
-                     Repairs& repairs) {
-  if (const auto& far = desired.beyond_a_router; !far.empty() && repairs.applying()) {
-    log::warn("--node-routes needs the nodes on one link; routes left out: {}, such as {}", far.size(),
-              Route{.destination = far.front().pods, .gateway = far.front().via});
+std::map<Cidr, Route> wanted_routes(const SortedPeers& peers, const TunnelLinks& links,
+                                    const scopes::SomePeers* scope, std::span<const Route> present,
+                                    const Repairs& repairs) {
+  constexpr auto ours = netlink::RouteOrigin::kubenet;
+  const DesiredRoutes direct = desired_routes(peers.direct, present);
+  if (const auto& far = direct.beyond_a_router; !far.empty() && repairs.applying()) {
+    log::warn("without --tunnel, --node-routes needs the nodes on one link; routes left out: {}, such as {}",
+              far.size(), Route{.destination = far.front().pods, .gateway = far.front().via});
   }
+  std::map<Cidr, Route> wanted;
+  for (const auto& [pods, via] : direct.next_hops)
+    wanted[pods] = {.destination = pods, .gateway = via, .origin = ours};
+  for (const Peer* peer : peers.tunnelled) {
+    const auto link = peer->endpoint ? links.find(peer->endpoint->family()) : links.end();
+    if (link == links.end() || !is_among(*peer, scope)) continue;
+    wanted[peer->pods] = {.destination = peer->pods,
+                          .gateway = tunnel_next_hop(peer->pods),
+                          .link = link->second,
+                          .origin = ours,
+                          .on_link = peer->pods.family() == Family::ipv4};
+  }
+  for (const Route& route : present) {
+    if (!is_our_route(route)) wanted.erase(route.destination);
+  }
+  return wanted;
+}
+
+Status repair_routes(netlink::Socket& socket, std::map<Cidr, Route> wanted, std::span<const Route> present,
+                     Repairs& repairs) {
   Failures failures;
   for (const Route& route : present) {
     if (!is_our_route(route)) continue;
-    const auto wanted = desired.next_hops.find(route.destination);
-    if (wanted != desired.next_hops.end() && route.gateway == wanted->second) {
-      desired.next_hops.erase(wanted);
+    const auto found = wanted.find(route.destination);
+    if (found != wanted.end() && route.gateway == found->second.gateway &&
+        (!found->second.link || route.link == found->second.link)) {
+      wanted.erase(found);
     } else {
       failures.note(repairs.repair({Difference::Kind::surplus, "routes", route.str()},
                                    [&] { return netlink::delete_route(socket, route); }));
     }
   }
-  for (const auto& [pods, via] : desired.next_hops) {
-    const Route route{.destination = pods, .gateway = via, .origin = netlink::RouteOrigin::kubenet};
-    failures.note(repairs.repair({Difference::Kind::missing, "routes", route.str()},
-                                 [&] { return netlink::add_route(socket, route); }));
+  for (const auto& entry : wanted) {
+    failures.note(repairs.repair({Difference::Kind::missing, "routes", entry.second.str()},
+                                 [&] { return netlink::add_route(socket, entry.second); }));
   }
   return failures.status();
 }
 
-}  // namespace
-
-Status repair_peer_routes(netlink::Socket& socket, std::span<const Peer> peers, Repairs& repairs) {
+Status repair_all_paths(netlink::Socket& socket, const PeerPaths& paths, Repairs& repairs) {
+  Failures failures;
+  const TunnelLinks links =
+      repair_tunnel_links(socket, paths.tunnel, paths.underlays, paths.guard, repairs, failures);
+  const SortedPeers peers = sort_peers(paths, nullptr);
+  failures.note(repair_tunnel_entries(socket, links, peers.tunnelled, nullptr, repairs));
   const std::vector<Route> present = TRY(main_routes(socket));
-  return repair_routes(socket, desired_routes(peers, present), present, repairs);
+  failures.note(
+      repair_routes(socket, wanted_routes(peers, links, nullptr, present, repairs), present, repairs));
+  return failures.status();
 }
 
-Status repair_peer_routes(netlink::Socket& socket, std::span<const Peer> peers, std::span<const Cidr> ranges,
-                          Repairs& repairs) {
-  std::vector<Peer> concerned;
-  std::ranges::copy_if(peers, std::back_inserter(concerned),
-                       [&](const Peer& peer) { return std::ranges::binary_search(ranges, peer.pods); });
-  const auto present = TRY(routes_concerning(socket, concerned, ranges));
-  if (!present) return repair_peer_routes(socket, peers, repairs);
-  return repair_routes(socket, desired_routes(concerned, *present), *present, repairs);
+// False if that cannot be done without a look at all peers.
+Result<bool> repair_some_paths(netlink::Socket& socket, const PeerPaths& paths,
+                               const scopes::SomePeers& scope, Repairs& repairs) {
+  Repairs trial{Mode::dry_run};
+  Failures failures;
+  const TunnelLinks links =
+      repair_tunnel_links(socket, paths.tunnel, paths.underlays, Guard::in_force, trial, failures);
+  if (!failures.status() || !trial.take().empty()) return false;
+  const SortedPeers peers = sort_peers(paths, &scope);
+  const auto present = TRY(routes_concerning(socket, peers.direct, scope.ranges));
+  if (!present || !repair_tunnel_entries(socket, links, peers.tunnelled, &scope, repairs)) return false;
+  TRY(repair_routes(socket, wanted_routes(peers, links, &scope, *present, repairs), *present, repairs));
+  return true;
+}
+
+}  // namespace
+
+Status repair_peer_paths(netlink::Socket& socket, const PeerPaths& paths, const scopes::SomePeers* scope,
+                         Repairs& repairs) {
+  if (scope != nullptr && TRY(repair_some_paths(socket, paths, *scope, repairs))) return {};
+  return repair_all_paths(socket, paths, repairs);
+}
+
+Result<std::vector<Route>> main_routes(netlink::Socket& socket) {
+  std::vector<Route> routes;
+  for (const Family family : both_families) append(routes, TRY(netlink::list_routes(socket, family)));
+  std::erase_if(routes, [](const Route& route) { return route.table != netlink::main_table; });
+  return routes;
 }
 
 Result<std::vector<Peer>> routed_peers(netlink::Socket& socket) {

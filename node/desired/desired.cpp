@@ -159,6 +159,7 @@ Goal rules_of_networks(const Records& records, const Facts& facts, std::span<con
     add_invalid_rules(rules, pod, *network);
   }
   add_mark_rules(rules, networks, records.mark_bits(), facts);
+  if (records.tunnel) features::masquerade_node(rules, *records.tunnel);
   if (networks.size() == records.networks.size()) known.insert(owners::node());
   for (const NetworkName& name : records.retired) known.insert(owners::network(name));
   return chains::search(std::move(rules), std::move(known), std::not_fn(chains::serves_gates));

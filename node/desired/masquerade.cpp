@@ -52,6 +52,18 @@ void masquerade_pods(Ruleset& rules, const Network& network, const PodSpan& pods
   rules.add(std::move(chain));
 }
 
+// A far pod would answer the node's own address outside the tunnel, where its packets may not pass.
+void masquerade_node(Ruleset& rules, const Tunnel& tunnel) {
+  for (const IpAddress& own : tunnel.addresses) {
+    if (!contains(tunnel.pod_ranges, own.family(), &Cidr::family)) continue;
+    Chain chain{chains::id(own.family(), Table::nat, chains::masquerade), owners::node()};
+    for (const Family carrier : tunnel.carriers) {
+      chain.add({Source{Cidr::host(own)}, OutLink{tunnel_link(carrier)}}, Masquerade{});
+    }
+    rules.add(std::move(chain));
+  }
+}
+
 // In the mangle table, as other programs accept pods' packets at the top of the filter table.
 void drop_invalid(Ruleset& rules, const Network& network, Family family, std::span<const Cidr> outside) {
   rules.add(unless_exempt(chains::id(family, Table::mangle, chains::invalid_of(network.name())), network,

@@ -135,6 +135,16 @@ void keys(Is<ServiceGates> auto& services, auto&& key) {
 void keys(Is<Peer> auto& peer, auto&& key) {
   key("pods", peer.pods);
   key("via", peer.via);
+  key("endpoint", peer.endpoint);
+  key("node", peer.node);
+}
+
+void keys(Is<Tunnel> auto& tunnel, auto&& key) {
+  key("mode", tunnel.mode);
+  key("port", tunnel.port);
+  key("addresses", tunnel.addresses);
+  key("carriers", tunnel.carriers);
+  key("podRanges", tunnel.pod_ranges);
 }
 
 void keys(Is<std::vector<Peer>> auto& peers, auto&& key) {
@@ -236,6 +246,7 @@ const auto& names_of(Family /*kind*/) { return family_names; }
 const auto& names_of(Addressing /*kind*/) { return addressing_names; }
 const auto& names_of(IngressPolicy /*kind*/) { return ingress_policy_names; }
 const auto& names_of(policy::Operator /*kind*/) { return policy::operator_names; }
+const auto& names_of(TunnelMode /*kind*/) { return tunnel_modes; }
 const auto& names_of(Snat /*kind*/) { return snat_names; }
 const auto& names_of(firewall::BackendKind /*kind*/) { return firewall::backend_names; }
 const auto& names_of(firewall::Domain /*kind*/) { return firewall::domain_names; }
@@ -381,6 +392,7 @@ template Result<LocalPolicies> decode_record(std::string_view);
 template Result<JournalEntry<policy::Pod>> decode_record(std::string_view);
 template std::string encode_record(const Attachment&);
 template std::string encode_record(const Network&);
+template std::string encode_record(const Tunnel&);
 template std::string encode_record(const std::vector<Gate>&);
 template std::string encode_record(const ServiceGates&);
 template std::string encode_record(const std::vector<Peer>&);
@@ -389,6 +401,7 @@ template std::string encode_record(const JournalEntry<Gate>&);
 template std::string encode_record(const JournalEntry<Peer>&);
 template Result<Attachment> decode_record(std::string_view);
 template Result<Network> decode_record(std::string_view);
+template Result<Tunnel> decode_record(std::string_view);
 template Result<std::vector<Gate>> decode_record(std::string_view);
 template Result<ServiceGates> decode_record(std::string_view);
 template Result<std::vector<Peer>> decode_record(std::string_view);

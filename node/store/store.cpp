@@ -6,6 +6,8 @@
 namespace kubenet {
 namespace {
 
+constexpr const char* tunnel_file = "tunnel.json";
+
 template <typename Record>
 std::vector<Record> load_folder(const Path& folder, Failures& unreadable) {
   std::vector<Record> records;
@@ -89,6 +91,17 @@ Status Store::remove(const NetworkName& name) const {
 Result<std::optional<std::vector<Gate>>> Store::gates(const Network& network) const {
   if (network.gates_digest.empty()) return std::vector<Gate>{};
   return load_record<std::vector<Gate>>(network_file(folder_, "gates", network.name()));
+}
+
+Result<std::optional<Tunnel>> Store::tunnel() const {
+  const Path path = folder_ / tunnel_file;
+  const auto text = TRY(read_file_if_exists(path));
+  if (!text) return std::nullopt;
+  return TRY(in_context(decode_record<Tunnel>(*text), "the record {}", path.native()));
+}
+
+Status Store::save(const std::optional<Tunnel>& tunnel) const {
+  return tunnel ? save_durably(folder_ / tunnel_file, *tunnel) : remove_record(folder_ / tunnel_file);
 }
 
 Status Store::save(const NetworkName& name, const std::vector<Gate>& gates) const {

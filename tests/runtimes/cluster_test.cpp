@@ -1,6 +1,7 @@
 // A whole node: the kubelet on containerd's CRI, kube-proxy, and the control plane.
 
 #include "runtimes/machine.hpp"
+#include "support/far_node.hpp"
 
 namespace kubenet::lab {
 namespace {
@@ -137,6 +138,54 @@ TEST_P(KubeProxy, ServesAPodOfTheKubelet) {
   expect_web_leaves_nothing();
 }
 
+// The far node has kube-proxy and the agent, and the test plays its kubelet.
+TEST_P(KubeProxy, ServesAcrossTheTunnel) {
+  const Node far{outside, GetParam().backend, 2};
+  move_behind_router(outside, far, 2);
+  bring_up(GetParam().mode);
+  machine.sh("kubectl create -f -", fmt::format(R"(
+apiVersion: v1
+kind: Node
+metadata: {{name: node2}}
+spec: {{unschedulable: true, podCIDR: 10.244.7.0/24, podCIDRs: [10.244.7.0/24, "fd00:244:0:7::/64"]}}
+status: {{addresses: [{{type: InternalIP, address: {}}}, {{type: InternalIP, address: "{}"}}]}}
+)",
+                                                far_address(2).v4, far_address(2).v6));
+  const std::string kubeconfig = "--kubeconfig=" + (scratch_folder / "cluster/admin.kubeconfig").native();
+  const auto agent_on = [&](const Node& host) {
+    host.set_sysctl("ipv4/conf/all/rp_filter", "1");
+    return host.start({{bin_folder() / "kubenetctl", "agent", kubeconfig, "--node-name=" + host.name(),
+                        fmt::format("--iptables-backend={}", backends.name(host.backend())), "--node-routes",
+                        "--tunnel=auto"}});
+  };
+  const std::array agents{agent_on(node), agent_on(far)};
+  const Process proxy =
+      far.start({{environment("KUBERNETES") + "/bin/kube-proxy", kubeconfig, "--hostname-override=node2",
+                  "--proxy-mode", GetParam().mode, "--cluster-cidr=10.244.0.0/16,fd00:244::/56",
+                  "--conntrack-max-per-core=0", "--oom-score-adj",
+                  std::string{trim(file_text("/proc/self/oom_score_adj"))}}});
+  ASSERT_NO_FATAL_FAILURE(deploy_web());
+  const Path conflist = far.file("/etc/cni/net.d/10-kubenet.conflist");
+  ASSERT_TRUE(eventually([&] { return file_exists(conflist); })) << agents[1].err();
+  const Pod client = far.add(patched(Json::parse(file_text(conflist))["plugins"][0],
+                                     {{"name", "kubenet"}, {"cniVersion", "1.0.0"}}));
+
+  for (const Family family : both_families) {
+    ASSERT_TRUE(
+        eventually([&] { return fetches(client, cluster_ip[family], 80, "", briefly); }, cluster_patience))
+        << agents[0].err() << agents[1].err() << proxy.err();
+    EXPECT_TRUE(fetches(far, cluster_ip[family], 80));
+    EXPECT_TRUE(fetches(outside, far_address(2)[family], 30080, Outside::stranger[family]));
+    EXPECT_TRUE(fetches(client, node.address(family), 30080));
+    EXPECT_TRUE(fetches(client, far_address(2)[family], 30080));
+    EXPECT_TRUE(fetches(client, node.address(family), 8080));
+
+    outside.ip(fmt::format("route add {} via {}", balancer[family], far_address(2)[family]));
+    EXPECT_TRUE(fetches(outside, balancer[family], 80, Outside::customer[family]));
+    EXPECT_FALSE(fetches(outside, balancer[family], 80, Outside::stranger[family], briefly));
+  }
+}
+
 TEST_F(Cluster, TheKubeletRunsTheAgentsStaticPod) {
   bring_up("iptables", {"containerd", agent_image()});
   // The agent alone is to publish the plugin and its config, with the ranges that its Node gets.
@@ -155,7 +204,7 @@ TEST_F(Cluster, TheKubeletRunsTheAgentsStaticPod) {
 
 TEST_F(Cluster, TheDaemonSetTakesANodeFromNothingToGatedServices) {
   bring_up("nftables", {"containerd", agent_image()});
-  machine.sh("sed 's/- --node-routes/- --gate-node-ports/' | kubectl apply -f -",
+  machine.sh("sed 's/- --node-routes/- --gate-node-ports/; /- --tunnel/d' | kubectl apply -f -",
              file_text(source_folder() / "conf/agent.yaml"));
   ASSERT_NO_FATAL_FAILURE(deploy_web());
   machine.sh("kubectl rollout status --timeout 60s --namespace kube-system daemonset/kubenet-agent");

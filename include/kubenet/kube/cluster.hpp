@@ -3,6 +3,7 @@
 #include "kubenet/kube/mirror.hpp"
 #include "kubenet/node/model/gate.hpp"
 #include "kubenet/node/model/network.hpp"
+#include "kubenet/node/model/tunnel.hpp"
 
 namespace kubenet::kube {
 
@@ -34,11 +35,14 @@ std::set<std::string> too_large_for_list(const ServiceMirror::Content& services)
 struct PeerPlan {
   std::vector<Peer> peers;  // sorted
   std::vector<std::string> problems;
+  Tunnel tunnel;
 };
 
 // The pod ranges of the nodes other than `self`, each through that node's address of the same family.
 // A range that would divert this node's own pods, or the way to any node, is left out.
+// The plan's tunnel has the given mode and port. It keeps the given addresses while this node's Node has
+// none.
 PeerPlan plan_peers(const NodeMirror::Content& nodes, const std::string& self,
-                    std::span<const Cidr> own_ranges);
+                    std::span<const Cidr> own_ranges, Tunnel tunnel = {});
 
 }  // namespace kubenet::kube

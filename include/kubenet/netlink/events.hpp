@@ -27,15 +27,20 @@ struct RouteEvent {
   bool has_gateway = false;
 };
 
+// A neighbour or an FDB entry was removed.
+struct NeighbourEvent {
+  LinkIndex link{};
+};
+
 // A sysctl of all links, such as forwarding, has changed.
 struct SettingEvent {};
 
 // The kernel had more to tell than the socket could hold.
 struct LostEvents {};
 
-using Event = std::variant<LinkEvent, AddressEvent, RouteEvent, SettingEvent, LostEvents>;
+using Event = std::variant<LinkEvent, AddressEvent, RouteEvent, NeighbourEvent, SettingEvent, LostEvents>;
 
-// What the kernel announces of this namespace's links, addresses, routes and settings.
+// What the kernel announces of this namespace's links, addresses, routes, neighbours and settings.
 class Events {
  public:
   static Result<Events> open();

@@ -2,19 +2,10 @@
 #include "kubenet/node/desired/features.hpp"
 #include "kubenet/node/desired/port.hpp"
 #include "kubenet/node/store/codec.hpp"
-#include "unit/values.hpp"
+#include "unit/samples.hpp"
 
 namespace kubenet {
 namespace {
-
-// The files under tests/formats are as releases stored them, and never change.
-template <typename Record>
-Record opened_whole(std::string_view name) {
-  const std::string text = lab::file_text(lab::source_folder() / "tests/formats/1" / name);
-  auto record = must(decode_record<Record>(text));
-  EXPECT_EQ(Json::parse(encode_record(record)), Json::parse(text)) << name;
-  return record;
-}
 
 TEST(Format1, OpensAnAttachment) {
   const auto pod = opened_whole<Attachment>("attachment.json");

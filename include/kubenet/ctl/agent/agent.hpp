@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kubenet/ctl/setup/options.hpp"
+#include "kubenet/node/model/tunnel.hpp"
 
 #include <chrono>
 
@@ -11,6 +12,8 @@ struct AgentOptions {
   Path kubeconfig;          // the pod's service account if empty
   std::string node_name;    // if empty, $NODE_NAME, else the host name in lower case, as the kubelet chooses
   bool node_routes = false;
+  TunnelMode tunnel = TunnelMode::never;
+  std::uint16_t tunnel_port = default_tunnel_port;
   bool gate_node_ports = false;
   bool network_policy = false;
   std::chrono::milliseconds sync_period = std::chrono::seconds{30};

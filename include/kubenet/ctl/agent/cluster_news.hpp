@@ -22,6 +22,8 @@ class ClusterNews {
 
   // Adds what has changed to the request, and with `thorough` what failed before. Returns whether any has.
   bool add_to(SyncRequest& request, Store& store, bool thorough);
+  // This node's end of the tunnel, as of the last add_to().
+  [[nodiscard]] const Tunnel& tunnel() const { return tunnel_; }
   // To be called when a request with Services in it was not carried out in full.
   void note_failure() { list_is_owed_ = true; }
 
@@ -34,7 +36,7 @@ class ClusterNews {
   bool add_services(SyncRequest& request, Store& store, bool thorough);
   // Has these Services, and no others, gate every port. Returns those for which that is a change.
   std::set<std::string> widen(std::set<std::string> services);
-  bool add_nodes(SyncRequest& request, bool thorough);
+  bool add_nodes(SyncRequest& request, const Store& store, bool thorough);
   [[nodiscard]] std::vector<Peer> read_peers();
 
   const AgentOptions& options_;
@@ -42,6 +44,7 @@ class ClusterNews {
   SyncMetrics metrics_;
 
   std::vector<Cidr> pod_ranges_;
+  Tunnel tunnel_;
   std::uint64_t nodes_revision_ = 0;
   std::vector<std::string> peer_problems_;  // logged already
 

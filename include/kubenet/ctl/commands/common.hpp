@@ -30,6 +30,7 @@ std::vector<Flag> setup_value_flags(SetupOptions& options);
 
 // What the agent follows in the cluster.
 std::vector<Flag> cluster_flags(AgentOptions& options);
+std::optional<std::string> misuse_of_cluster_flags(const AgentOptions& options);
 
 // Loads the folder and warns of its broken files.
 Result<ConfFolder> load_and_warn(const Path& folder);

@@ -3,6 +3,7 @@
 #include "kubenet/ctl/input/conf_folder.hpp"
 #include "kubenet/node/apply/mtu.hpp"
 #include "kubenet/node/ops/collect.hpp"
+#include "kubenet/node/ops/peers.hpp"
 #include "kubenet/node/ops/report.hpp"
 
 #include <map>
@@ -36,6 +37,7 @@ struct Facts {
   NodeReport node;
   std::vector<Difference> drift;  // of the networks that have been applied
   std::vector<Collected> dead;
+  PeersReport peers;
   bool has_ungated_node_ports = false;
   std::string unenforced_policy;  // one that an agent without --network-policy has seen
 

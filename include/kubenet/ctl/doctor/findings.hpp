@@ -27,7 +27,10 @@ Findings check_own_state(const Facts& facts);
 // What the rest of the node does to kubenet.
 Findings check_surroundings(const Facts& facts);
 
-// Both, the gravest first.
+// Whether pods can reach those of other nodes.
+Findings check_peers(const Facts& facts);
+
+// All three, the gravest first.
 Findings diagnose(const Facts& facts);
 
 }  // namespace kubenet::ctl

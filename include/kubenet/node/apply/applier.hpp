@@ -50,6 +50,9 @@ class Applier {
 
   // Stores the news of networks and peers, and the record of a pod.
   Status save(const Attachment& pod);
+  // Stores this node's end of the tunnel, and has the next commit() of anybody compare all that depends on
+  // it.
+  Status save(const std::optional<Tunnel>& tunnel);
 
   // Whether a probe finds that the rules of the networks or the gates have changed.
   Result<bool> is_stale() { return !TRY(is_fresh(gates_)) || !TRY(is_fresh(networks_)); }
@@ -88,7 +91,7 @@ class Applier {
     std::vector<scopes::SomeGates> gate_changes;
     std::optional<ServiceGates> services;
     std::optional<Amendment<Peer>> peers;  // empty if the list is to be stored whole
-    std::vector<Cidr> peer_ranges;
+    scopes::SomePeers some_peers;
     bool routes_are_due = false;
     std::optional<PolicyNews> policies;
     bool policies_are_due = false;
@@ -112,6 +115,10 @@ class Applier {
   Status try_gates_with(const ServiceGates* services);
   Status commit_stale_gates();
   Status commit_stale_networks();
+  // By a look that reads no peer.
+  bool tunnel_is_damaged();
+  Status commit_tunnel_guard();
+  Status remove_peers();
 
   Status commit_scope(const scopes::Gates& scope);
   Status commit_scope(const scopes::SomeGates& scope);

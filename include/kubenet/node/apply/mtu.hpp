@@ -2,6 +2,7 @@
 
 #include "kubenet/netlink/link.hpp"
 #include "kubenet/node/model/network.hpp"
+#include "kubenet/node/model/tunnel.hpp"
 
 namespace kubenet {
 
@@ -14,8 +15,12 @@ struct Uplink {
 Result<std::optional<Uplink>> find_uplink(netlink::Socket& socket, const Network& network);
 
 // That of the bridge, if it has ports; else that of the uplink; else the smallest of the links that are up,
-// loopback and point-to-point aside; else 1460.
+// loopback and point-to-point aside; else 1460. Never more than fits the tunnel.
 Result<std::uint32_t> automatic_mtu(netlink::Socket& socket, const Network& network,
-                                    const std::optional<netlink::Link>& bridge);
+                                    const std::optional<netlink::Link>& bridge,
+                                    const std::optional<Tunnel>& tunnel);
+
+// That of the node's own way out, but no more than `limit`.
+Result<std::uint32_t> mtu_of_node(netlink::Socket& socket, Family family, std::optional<std::uint32_t> limit);
 
 }  // namespace kubenet

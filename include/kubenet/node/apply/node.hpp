@@ -42,8 +42,8 @@ class Node {
   Result<bool> is_alive(const AttachmentId& id);
   std::vector<Attachment> live_pods(Failures& unreadable);
 
-  // The global addresses of the node itself, which leaves out the gateways of `networks`, what is on `lo`,
-  // and the Service addresses of IPVS.
+  // The global addresses of the node itself, which leaves out the gateways of `networks`, what is on `lo`
+  // or the tunnel, and the Service addresses of IPVS.
   Result<std::vector<IpAddress>> addresses(std::span<const Network> networks);
 
  private:

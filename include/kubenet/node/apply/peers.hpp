@@ -1,16 +1,25 @@
 #pragma once
 
-#include "kubenet/node/apply/difference.hpp"
+#include "kubenet/node/apply/tunnel.hpp"
 #include "kubenet/node/desired/routes.hpp"
 
 namespace kubenet {
 
-// Keeps the desired routes and removes kubenet's others. A failure holds up no other route.
-Status repair_peer_routes(netlink::Socket& socket, std::span<const Peer> peers, Repairs& repairs);
+// The other nodes, and all that decides how each is reached.
+struct PeerPaths {
+  std::span<const Peer> peers;
+  Tunnel tunnel;
+  Underlays underlays;
+  Guard guard = Guard::in_force;
+};
 
-// The same for some ranges alone, without reading the others' routes.
-Status repair_peer_routes(netlink::Socket& socket, std::span<const Peer> peers, std::span<const Cidr> ranges,
-                          Repairs& repairs);
+// Keeps the desired routes, with the tunnel's links and entries, and removes kubenet's others. A failure
+// holds up no other route. With a scope, the routes and entries of other peers are not even read.
+Status repair_peer_paths(netlink::Socket& socket, const PeerPaths& paths, const scopes::SomePeers* scope,
+                         Repairs& repairs);
+
+// Of both families.
+Result<std::vector<netlink::Route>> main_routes(netlink::Socket& socket);
 
 // The peers that kubenet's routes lead to, for when their record is lost.
 Result<std::vector<Peer>> routed_peers(netlink::Socket& socket);

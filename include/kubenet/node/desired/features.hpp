@@ -3,6 +3,7 @@
 #include "kubenet/node/desired/chains.hpp"
 #include "kubenet/node/model/gate.hpp"
 #include "kubenet/node/model/network.hpp"
+#include "kubenet/node/model/tunnel.hpp"
 
 // Each feature is a pure function that adds its rules, and knows nothing of sockets or back ends.
 namespace kubenet::features {
@@ -26,6 +27,7 @@ struct PodSpan {
 // `outside` is nonMasqueradeCIDRs with the other nodes' pod ranges.
 void masquerade_network(Ruleset& rules, const Network& network, Family family, std::span<const Cidr> outside);
 void masquerade_pods(Ruleset& rules, const Network& network, const PodSpan& pods);
+void masquerade_node(Ruleset& rules, const Tunnel& tunnel);
 
 // What conntrack calls invalid is never translated, so it is dropped where it would be masqueraded.
 void drop_invalid(Ruleset& rules, const Network& network, Family family, std::span<const Cidr> outside);

@@ -30,12 +30,13 @@ struct SomeGates {
   Amendment<Gate> amendment;
 };
 
-// The routes to all other nodes.
+// The routes to all other nodes, and the tunnel.
 struct Peers {};
 
 // The routes to some ranges of other nodes, and the rules that name any node's range.
 struct SomePeers {
-  std::vector<Cidr> ranges;  // sorted
+  std::vector<Cidr> ranges;          // sorted
+  std::vector<IpAddress> endpoints;  // that their nodes have or had in the tunnel; sorted
 };
 
 // The policy table, and what the policies ask of the pods' ports.

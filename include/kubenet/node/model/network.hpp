@@ -116,7 +116,9 @@ LinkName gateway_link(const LinkName& bridge, std::optional<std::uint16_t> vlan)
 // A pod range of another node, and the address that it is reached through.
 struct Peer {
   Cidr pods;
-  std::optional<IpAddress> via;  // no route if absent; the range still counts as nonMasqueradeCIDRs
+  std::optional<IpAddress> via;  // no direct route if absent; the range still counts as nonMasqueradeCIDRs
+  std::optional<IpAddress> endpoint;  // its node's end of the tunnel
+  std::optional<std::string> node;
 
   auto operator<=>(const Peer&) const = default;
 };

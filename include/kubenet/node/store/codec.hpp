@@ -7,8 +7,9 @@ namespace kubenet {
 
 inline constexpr unsigned record_version = 1;
 
-// Records as JSON objects that carry record_version. Defined for Attachment, Network, std::vector<Gate>,
-// LocalPolicies, ServiceGates, std::vector<Peer>, std::vector<policy::Pod>, their JournalEntry and Applied.
+// Records as JSON objects that carry record_version. Defined for Attachment, Network, Tunnel,
+// std::vector<Gate>, LocalPolicies, ServiceGates, std::vector<Peer>, std::vector<policy::Pod>, their
+// JournalEntry and Applied.
 template <typename Record>
 std::string encode_record(const Record& record);
 

@@ -2,6 +2,7 @@
 
 #include "kubenet/node/model/attachment.hpp"
 #include "kubenet/node/model/network.hpp"
+#include "kubenet/node/model/tunnel.hpp"
 
 #include <map>
 
@@ -15,6 +16,7 @@ struct Records {
   std::optional<std::vector<Peer>> peers;
   std::vector<Attachment> pods;      // that are alive
   std::vector<NetworkName> retired;  // whose rules are to go
+  std::optional<Tunnel> tunnel;
 
   [[nodiscard]] const Network* network(const NetworkName& name) const;
 

@@ -3,6 +3,7 @@
 #include "kubenet/node/model/attachment.hpp"
 #include "kubenet/node/model/local_policies.hpp"
 #include "kubenet/node/model/network.hpp"
+#include "kubenet/node/model/tunnel.hpp"
 #include "kubenet/node/store/journaled.hpp"
 
 namespace kubenet {
@@ -33,6 +34,9 @@ class Store {
   [[nodiscard]] std::vector<Network> networks(Failures& unreadable) const;
   [[nodiscard]] Result<std::optional<std::vector<Gate>>> gates(const Network& network) const;
 
+  // A torn record is an error, so that a tunnel is never removed for it.
+  [[nodiscard]] Result<std::optional<Tunnel>> tunnel() const;
+
   // Null if there is no record.
   Result<const ServiceGates*> service_gates() { return services_.read(); }
   Result<const std::vector<Peer>*> peers() { return peers_.read(); }
@@ -52,6 +56,7 @@ class Store {
   [[nodiscard]] Status remove(const AttachmentId& id) const;
   [[nodiscard]] Status save(const Network& network) const;
   [[nodiscard]] Status save(const NetworkName& name, const std::vector<Gate>& gates) const;
+  [[nodiscard]] Status save(const std::optional<Tunnel>& tunnel) const;
   // With its gates.
   [[nodiscard]] Status remove(const NetworkName& name) const;
 

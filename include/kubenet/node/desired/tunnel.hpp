@@ -1,0 +1,39 @@
+// The tunnel's links and entries, as pure functions of the records.
+#pragma once
+
+#include "kubenet/netlink/neighbour.hpp"
+#include "kubenet/node/model/network.hpp"
+#include "kubenet/node/model/tunnel.hpp"
+
+namespace kubenet {
+
+// What the kernel says of one of the addresses by which the other nodes know this one.
+struct Underlay {
+  std::optional<LinkName> holder;  // none if a router translates the address
+  std::vector<Cidr> subnets;       // that hold it, and that are reached without a router
+  std::uint32_t mtu = 0;
+};
+using Underlays = std::map<Family, Underlay>;
+
+struct DesiredTunnelLink {
+  LinkName name;
+  netlink::Vxlan vxlan;
+  MacAddress mac;
+  std::uint32_t mtu;
+  std::vector<Cidr> addresses;  // from which the node itself speaks to far pods
+};
+
+// Nothing unless the family is a carrier.
+std::optional<DesiredTunnelLink> desired_tunnel_link(const Tunnel& tunnel, Family carrier,
+                                                     const Underlays& underlays);
+
+// Both nodes ask whether one subnet holds both their addresses, so both get the same answer.
+bool is_tunnelled(const Peer& peer, const Tunnel& tunnel, const Underlays& underlays);
+
+// The gateway of the route to a range. It only selects a neighbour entry, and is in no packet.
+IpAddress tunnel_next_hop(const Cidr& pods);
+
+netlink::Neighbour neighbour_entry(netlink::LinkIndex link, const Cidr& pods, const IpAddress& endpoint);
+netlink::Neighbour fdb_entry(netlink::LinkIndex link, const IpAddress& endpoint);
+
+}  // namespace kubenet

@@ -1,0 +1,45 @@
+#pragma once
+
+#include "kubenet/base/mac.hpp"
+#include "kubenet/base/names.hpp"
+
+namespace kubenet {
+
+enum class TunnelMode { never, automatic, always };
+inline constexpr auto tunnel_modes = spellings<TunnelMode>(
+    {{TunnelMode::never, "never"}, {TunnelMode::automatic, "auto"}, {TunnelMode::always, "always"}});
+
+inline constexpr std::uint16_t default_tunnel_port = 4789;
+
+// "knt" in ASCII, far from the low numbers that other programs take.
+inline constexpr std::uint32_t tunnel_vni = 0x6b6e74;
+
+// This node's end of the tunnel. The other ends are in the peers.
+struct Tunnel {
+  TunnelMode mode = TunnelMode::never;
+  std::uint16_t port = default_tunnel_port;
+  std::vector<IpAddress> addresses;  // of its Node, in that order; none until they are known
+  std::vector<Family> carriers;      // the families that outer packets have
+  std::vector<Cidr> pod_ranges;
+
+  // The address by which the other nodes know this one, or null.
+  [[nodiscard]] const IpAddress* address(Family family) const;
+  bool operator==(const Tunnel&) const = default;
+};
+
+const IpAddress* first_of(std::span<const IpAddress> addresses, Family family);
+
+// The family that carries the packets between two nodes, given their Nodes' addresses in either order.
+std::optional<Family> carrier_between(std::span<const IpAddress> one, std::span<const IpAddress> other);
+
+// A VXLAN link serves one outer family.
+LinkName tunnel_link(Family carrier);
+bool is_tunnel_link(const LinkName& name);
+
+// The bytes that wrapping adds to a packet.
+std::uint32_t tunnel_overhead(Family carrier);
+
+// The MAC of the link that receives at this address. Nodes of all releases must derive the same.
+MacAddress tunnel_mac(const IpAddress& endpoint);
+
+}  // namespace kubenet

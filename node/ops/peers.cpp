@@ -1,0 +1,54 @@
+#include "kubenet/node/ops/peers.hpp"
+
+#include "kubenet/base/log.hpp"
+#include "kubenet/node/apply/applier.hpp"
+#include "kubenet/node/apply/peers.hpp"
+#include "kubenet/node/apply/underlay.hpp"
+#include "kubenet/node/desired/tunnel_table.hpp"
+
+namespace kubenet {
+namespace {
+
+PeerReport report_peer(const Peer& peer, const netlink::Route* route) {
+  if (route == nullptr) return {peer};
+  if (route->origin != netlink::RouteOrigin::kubenet) return {peer, Reach::foreign_route, route->gateway};
+  if (route->gateway == tunnel_next_hop(peer.pods)) return {peer, Reach::tunnel, peer.endpoint};
+  return {peer, Reach::direct, route->gateway};
+}
+
+}  // namespace
+
+Status record_tunnel(Node& node, const Tunnel& tunnel) {
+  const auto wanted = tunnel.mode == TunnelMode::never ? std::nullopt : std::optional{tunnel};
+  const auto stored = node.store().tunnel();
+  if (stored && *stored == wanted) return {};
+  if (!stored && stored.error().code == Errc::version) return Failure{stored.error()};
+  return TRY(Applier::begin(node, Mode::apply)).save(wanted);
+}
+
+Tunnel stored_tunnel_with(const Store& store, TunnelMode mode, std::uint16_t port) {
+  Tunnel tunnel = store.tunnel().value_or(std::nullopt).value_or(Tunnel{});
+  tunnel.mode = mode;
+  tunnel.port = port;
+  return tunnel;
+}
+
+Result<PeersReport> report_peers(Node& node) {
+  const auto tunnel = node.store().tunnel();
+  const auto peers = node.store().peers();
+  if (!tunnel) log::warn("{}", tunnel.error().message);
+  PeersReport report{tunnel.value_or(std::nullopt)};
+  if (report.tunnel) {
+    report.tunnel_mtu = TRY(tunnel_mtu(node.socket(), *report.tunnel));
+    report.refused = TRY(node.tables().packets(tunnel_table, tunnel_refusal_chain));
+  }
+  if (peers.value_or(nullptr) == nullptr) return report;
+
+  const std::vector<netlink::Route> routes = TRY(main_routes(node.socket()));
+  std::map<Cidr, const netlink::Route*> preferred;
+  for (const netlink::Route& route : routes) preferred.emplace(route.destination, &route);
+  for (const Peer& peer : **peers) report.peers.push_back(report_peer(peer, preferred[peer.pods]));
+  return report;
+}
+
+}  // namespace kubenet

@@ -1,0 +1,131 @@
+#pragma once
+
+// Three nodes, each with an agent and a scripted server of its own:
+//
+//   near (node1), neighbour (node2) --- outside, a router that carries no pod's address --- far (node3)
+
+#include "objects.hpp"
+#include "running_agent.hpp"
+#include "scripted_server.hpp"
+#include "support/far_node.hpp"
+
+namespace kubenet::lab {
+
+class TunnelMember {
+ public:
+  TunnelMember(const Node& host, int number, const DualStack& own)
+      : node(host),
+        address(own),
+        range{fmt::format("10.244.{}.0/24", number), fmt::format("fd00:244:{}::/64", number)},
+        listed{own.v4, own.v6},
+        kubeconfig_(scratch_folder / ("kubeconfig-" + host.name())) {
+    node.set_sysctl("ipv4/conf/all/rp_filter", "1");
+  }
+
+  [[nodiscard]] Json object() const { return node_object(node.name(), {range.v4, range.v6}, listed); }
+
+  // The server listens, but has answered nothing yet.
+  void start(Arguments flags) {
+    agent.reset();
+    {
+      const Visit inside = node.visit();
+      server.emplace();
+    }
+    put_file(kubeconfig_, kubeconfig_text(fmt::format("{{server: '{}'}}", server->url()), "{}"));
+    flags.insert(flags.end(), {"--node-routes", "--kubeconfig", kubeconfig_, "--sync-period=1h"});
+    agent.emplace(node, flags);
+  }
+
+  void serve(const std::vector<Json>& nodes) {
+    services.emplace(server->serve("services", {}));
+    watch.emplace(server->serve("nodes", nodes));
+  }
+
+  [[nodiscard]] Pod add_pod() const {
+    if (!agent->becomes_ready()) throw std::runtime_error{agent->get("/readyz").text};
+    return agent->add_pod();
+  }
+
+  // The link that packets to the pod leave through.
+  [[nodiscard]] std::string link_to(const Pod& target, Family family) const {
+    return Json::parse(node.sh("ip -json route get " + target.address(family))).at(0).at("dev");
+  }
+
+  // All that the tunnel consists of, in an order that does not depend on its history.
+  [[nodiscard]] std::string tunnel_state() const {
+    return node.sh(R"((ip -oneline address | awk '/kubenet-vx/ {print $2, $4}'
+        ip -brief link show up type vxlan | awk '{print $1, $3}'
+        ip route show proto 107; ip -6 route show proto 107; ip neighbour show nud permanent
+        bridge fdb | grep dst || true
+        nft --stateless list table inet kubenet-tunnel 2> /dev/null | tr -s ' \t,{}' '\n') | sort)");
+  }
+
+  [[nodiscard]] bool is_settled() const {
+    return eventually([&] { return node.ctl({"sync", "--dry-run"}).out.starts_with("The node is in"); });
+  }
+
+  const Node& node;
+  DualStack address;
+  DualStack range;
+  Texts listed;  // the addresses in its Node
+  std::optional<ScriptedServer> server;
+  std::optional<RunningAgent> agent;
+  std::optional<Exchange> services;
+  std::optional<Exchange> watch;
+  std::optional<Pod> pod;
+
+ private:
+  Path kubeconfig_;
+};
+
+class TunnelLab : public LabTest {
+ protected:
+  explicit TunnelLab(Backend backend = Backend::nft)
+      : LabTest(backend), second_(outside, backend, 2), third_(outside, backend, 3) {
+    move_behind_router(outside, third_, 3);
+  }
+
+  [[nodiscard]] std::vector<Json> objects() const {
+    return {near.object(), neighbour.object(), far.object()};
+  }
+
+  // Starts or restarts the agents, and gives each node a pod if it has none.
+  void bring_up(const Arguments& flags = {"--tunnel=auto"}) {
+    for (TunnelMember* member : members) member->start(flags);
+    for (TunnelMember* member : members) member->serve(objects());
+    for (TunnelMember* member : members) {
+      if (!member->agent->becomes_ready()) throw std::runtime_error{member->agent->get("/readyz").text};
+      if (!member->pod) member->pod = member->add_pod();
+    }
+  }
+
+  void expect_pods_to_talk() const {
+    for (const TunnelMember* client : members) {
+      for (const TunnelMember* server : members) {
+        for (const Family family : both_families) {
+          if (client == server) continue;
+          ASSERT_EQ(source_seen({*client->pod, server->pod->address(family), *server->pod}),
+                    client->pod->address(family))
+              << "to " << server->pod->address(family);
+        }
+      }
+    }
+  }
+
+ private:
+  Node second_;
+  Node third_;
+
+ protected:
+  TunnelMember near{node, 1, {node.address(Family::ipv4), node.address(Family::ipv6)}};
+  TunnelMember neighbour{second_, 2, {second_.address(Family::ipv4), second_.address(Family::ipv6)}};
+  TunnelMember far{third_, 3, far_address(3)};
+  const std::array<TunnelMember*, 3> members{&near, &neighbour, &far};
+};
+
+class TunnelBackendLab : public testing::WithParamInterface<Backend>, public TunnelLab {
+ protected:
+  TunnelBackendLab() : TunnelLab(GetParam()) {}
+};
+
+}  // namespace kubenet::lab

@@ -1,0 +1,54 @@
+#include "kubenet/node/desired/tunnel.hpp"
+
+#include "unit/samples.hpp"
+
+namespace kubenet {
+namespace {
+
+TEST(TunnelFormat, OpensTheTunnelAndItsPeers) {
+  EXPECT_EQ(opened_whole<Tunnel>("tunnel.json", "2"),
+            (Tunnel{TunnelMode::automatic,
+                    4789,
+                    {ip("192.0.2.1"), ip("2001:db8:1::1")},
+                    {Family::ipv4, Family::ipv6},
+                    {cidr("10.244.0.0/24"), cidr("fd00:244::/64")}}));
+  EXPECT_EQ(opened_whole<std::vector<Peer>>("peers.json", "2").at(0),
+            (Peer{cidr("10.244.1.0/24"), std::nullopt, ip("2001:db8:2::3"), "far"}));
+}
+
+// Nodes of different releases must find each other.
+TEST(TunnelFormat, DerivesTheSameMacs) {
+  EXPECT_EQ(tunnel_mac(ip("198.19.0.3")).str(), "02:6b:c6:13:00:03");
+  EXPECT_EQ(tunnel_mac(ip("2001:DB8:2:0::3")).str(), "06:1b:4b:cf:6a:ba");
+}
+
+TEST(TunnelCarrier, IsTheSameFromBothEnds) {
+  const IpAddress v4 = ip("192.0.2.1");
+  const IpAddress v6 = ip("2001:db8::1");
+  using Addresses = std::vector<IpAddress>;
+  using Case = std::tuple<Addresses, Addresses, std::optional<Family>>;
+  for (const auto& [one, other, carrier] : std::vector<Case>{{{v4, v6}, {v4, v6}, Family::ipv4},
+                                                             {{v6, v4}, {v6, v4}, Family::ipv6},
+                                                             {{v6, v4}, {v4, v6}, Family::ipv4},
+                                                             {{v4, v6}, {v6}, Family::ipv6},
+                                                             {{v6, v4}, {v4}, Family::ipv4},
+                                                             {{v4}, {v6}, std::nullopt},
+                                                             {{v4}, {}, std::nullopt}}) {
+    EXPECT_EQ(carrier_between(one, other), carrier);
+    EXPECT_EQ(carrier_between(other, one), carrier);
+  }
+}
+
+TEST(TunnelLink, KeepsTheLeastMtuOfIpv6AndLetsTheKernelChooseATranslatedSource) {
+  Tunnel tunnel{TunnelMode::always, 4789, {ip("203.0.113.1")}, {Family::ipv4}, {cidr("10.244.0.0/24")}};
+  const Underlays narrow{{Family::ipv4, {.mtu = 1300}}};
+  EXPECT_EQ(desired_tunnel_link(tunnel, Family::ipv4, narrow).value().mtu, 1250);
+  tunnel.pod_ranges.push_back(cidr("fd00:244::/64"));
+  const DesiredTunnelLink link = desired_tunnel_link(tunnel, Family::ipv4, narrow).value();
+  EXPECT_EQ(link.mtu, 1280);
+  EXPECT_TRUE(link.vxlan.source.is_unspecified());
+  EXPECT_FALSE(desired_tunnel_link(tunnel, Family::ipv6, narrow));
+}
+
+}  // namespace
+}  // namespace kubenet
