@@ -50,6 +50,7 @@ std::vector<Bar> measure_calls(Backend backend, int rounds);
 void measure_growth(int rounds);
 void measure_gates(int rounds);
 void measure_datapath(int rounds);
+void measure_tunnel(int rounds);
 
 std::string chart_of(const std::vector<Bar>& bars);
 
