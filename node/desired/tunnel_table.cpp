@@ -14,7 +14,7 @@ constexpr const char* pod_link_set = "pod-links";
 
 // After reassembly, and before conntrack and the raw table.
 constexpr std::int32_t before_conntrack = -310;
-constexpr std::int32_t before_masquerade = 90;
+constexpr std::int32_t before_filter = -150;
 // IPVS translates a packet for a local server at priority 99 of input.
 constexpr std::int32_t after_ipvs = 110;
 
@@ -60,10 +60,12 @@ tables::Chain delivered() {
                     {{has_our_vni(), refuse_packet()}, "it was translated to this port"}}};
 }
 
-// Once masqueraded, a packet would pass for this node's.
+// Once masqueraded, a packet would pass for this node's. An outer packet must not be masqueraded itself,
+// which the mark that it inherits may ask for. One that a Service has translated is tracked already, and
+// stays so.
 tables::Chain leaving() {
   using namespace tables;
-  Chain chain{.rules = {{{has_our_vni(), IsUntracked{}, Verdict::accept()}},
+  Chain chain{.rules = {{{has_our_vni(), Untrack{}, IsUntracked{}, Verdict::accept()}},
                         {{has_our_vni(), refuse_packet()}, "it was translated to this port"},
                         {{IsFromNode{}, Verdict::accept()}, "another program's tunnel"}}};
   for (const Family family : both_families) {
@@ -74,10 +76,9 @@ tables::Chain leaving() {
 }
 
 // Pods that began before the tunnel have a larger MTU than the tunnel, and than their bridge may have now.
-tables::Chain fitting_tcp() {
+tables::Rule fit_tcp() {
   using namespace tables;
-  return {Hook{HookPoint::forward, -150},
-          {{{Is{Field::protocol, Protocol::tcp}, IsSyn{}, comes_from_pods(), ClampMss{}}}}};
+  return {{Is{Field::protocol, Protocol::tcp}, IsSyn{}, comes_from_pods(), ClampMss{}}};
 }
 
 tables::Table tunnel_table_with_sets() {
@@ -96,11 +97,10 @@ void add_tunnel_chains(tables::Table& table, std::uint16_t port) {
   chains["prerouting"] =
       on_port({HookPoint::prerouting, before_conntrack}, port, {has_our_vni(), Verdict::go_to("arriving")});
   chains["input"] = on_port({HookPoint::input, after_ipvs}, port, {Verdict::go_to("delivered")});
-  // An outer packet inherits the inner one's mark, which may ask for masquerade.
-  chains["output"] = on_port({HookPoint::output, before_conntrack}, port, {has_our_vni(), Untrack{}});
-  chains["postrouting"] =
-      on_port({HookPoint::postrouting, before_masquerade}, port, {Verdict::go_to("leaving")});
-  chains["forward"] = fitting_tcp();
+  // What IPVS forwards leaves through output. A chain in postrouting would cost every packet once more.
+  chains["output"] = on_port({HookPoint::output, before_conntrack}, port, {Verdict::go_to("leaving")});
+  chains["forward"] = on_port({HookPoint::forward, before_filter}, port, {Verdict::go_to("leaving")});
+  chains["forward"].rules.push_back(fit_tcp());
   chains["arriving"] = arriving();
   chains["delivered"] = delivered();
   chains["leaving"] = leaving();
