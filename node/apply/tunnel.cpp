@@ -2,6 +2,7 @@
 
 #include "kubenet/base/collections.hpp"
 #include "kubenet/netlink/address.hpp"
+#include "kubenet/netlink/sysctl.hpp"
 #include "kubenet/node/apply/port.hpp"
 
 #include <netinet/in.h>
@@ -14,9 +15,13 @@ namespace {
 using netlink::Link;
 using netlink::Neighbour;
 
-// The kernel takes the larger of a link's rp_filter and that of "all", and loose is larger than strict. A
-// peer may use the tunnel while this node answers directly, as when the mode changes one node at a time.
-constexpr std::uint32_t loose_rp_filter = 2;
+// A peer may use the tunnel while this node answers directly, so the check of sources must not be strict. The
+// kernel takes the larger of a link's setting and that of "all", and loose costs each packet a lookup.
+Result<std::uint32_t> lenient_rp_filter() {
+  constexpr std::uint32_t off = 0;
+  constexpr std::uint32_t loose = 2;
+  return TRY(netlink::read_sysctl("net/ipv4/conf/all/rp_filter")) == "1" ? loose : off;
+}
 
 std::string subject_of(const LinkName& name) {
   return fmt::format("tunnel {}", name);
@@ -46,9 +51,10 @@ Status repair_tunnel_attributes(netlink::Socket& socket, const Link& link, const
   if (link.mac != desired.mac)
     TRY(attributes.change(fmt::format("MAC is {}, not {}", link.mac, desired.mac), {.mac = desired.mac}));
   TRY(attributes.set_mtu(desired.mtu));
-  if (link.ipv4_setting(IPV4_DEVCONF_RP_FILTER) != loose_rp_filter) {
-    TRY(attributes.change("rp_filter is not loose",
-                          {.ipv4_settings = {{IPV4_DEVCONF_RP_FILTER, loose_rp_filter}}}));
+  const std::uint32_t filter = link.ipv4_setting(IPV4_DEVCONF_RP_FILTER);
+  if (const std::uint32_t wanted = TRY(lenient_rp_filter()); filter != wanted) {
+    TRY(attributes.change(fmt::format("rp_filter is {}, not {}", filter, wanted),
+                          {.ipv4_settings = {{IPV4_DEVCONF_RP_FILTER, wanted}}}));
   }
   if (!link.up && guard == Guard::in_doubt) return {};
   const Status up = attributes.bring_up();

@@ -91,6 +91,19 @@ TEST_F(TunnelChanges, ANodeThatMovesIsFollowedByAll) {
   expect_pods_to_talk();
 }
 
+TEST_F(TunnelChanges, NeighboursInDifferentModesTalkIfTheWrappingOneIsLenient) {
+  for (const TunnelMember* member : members) member->node.set_sysctl("ipv4/conf/all/rp_filter", "0");
+  bring_up();
+  neighbour.start({"--tunnel=always"});
+  neighbour.serve(objects());
+  ASSERT_TRUE(neighbour.agent->becomes_ready());
+  ASSERT_EQ(neighbour.link_to(*near.pod, Family::ipv4), "kubenet-vx4");
+  expect_pods_to_talk();
+  node.set_sysctl("ipv4/conf/all/rp_filter", "1");
+  EXPECT_TRUE(eventually([&] { return node.sysctl("ipv4/conf/kubenet-vx4/rp_filter") == "2"; }));
+  expect_pods_to_talk();
+}
+
 TEST_F(TunnelChanges, OneNodeAmongThousandsCostsOnlyItsOwnEntries) {
   const auto filler = [](int i, const std::string& address) {
     return node_object(fmt::format("n{}", i), {fmt::format("10.{}.{}.0/24", 100 + i / 256, i % 256)},
@@ -121,13 +134,16 @@ TEST_F(TunnelChanges, OneNodeAmongThousandsCostsOnlyItsOwnEntries) {
 
 TEST_F(TunnelChanges, ALingeringNodeTakesNoEntryFromItsSuccessor) {
   bring_up();
+  ASSERT_TRUE(near.is_settled());
+  const double before = near.agent->metric("sync_changes_total");
   const Json earlier = node_object("earlier", {"10.244.9.0/24"}, far.listed);
   near.watch->send(event("ADDED", earlier));
   ASSERT_TRUE(eventually([&] { return !node.sh("ip route show 10.244.9.0/24").empty(); }));
   near.watch->send(event("DELETED", earlier));
   ASSERT_TRUE(eventually([&] { return node.sh("ip route show 10.244.9.0/24").empty(); }));
   expect_pods_to_talk();
-  EXPECT_THAT(near.agent->process.err(), testing::Not(testing::ContainsRegex("surplus.*FDB|FDB.*surplus")));
+  // A route, a neighbour and three exemptions came and went.
+  EXPECT_TRUE(near.agent->comes_to_report("sync_changes_total", before + 10));
 }
 
 TEST_F(TunnelChanges, ATakenPortIsNamedAndHoldsUpNoDirectRoute) {
@@ -151,6 +167,15 @@ TEST_F(TunnelChanges, ATornRecordRemovesNothing) {
   bring_up();
   EXPECT_TRUE(near.is_settled());
   EXPECT_EQ(near.tunnel_state(), sound);
+}
+
+TEST_F(TunnelChanges, APodThatStartsBeforeTheStaticAgentFits) {
+  must(make_folders("manifests"));
+  const Outcome installed =
+      node.ctl({"install", "--pod-cidr", near.range.v4, "--static-pod-dir=manifests", "--image=kubenet",
+                "--kubeconfig=/etc/kubernetes/kubelet.conf", "--node-routes", "--tunnel=always"});
+  ASSERT_TRUE(installed.ok()) << installed;
+  EXPECT_EQ(node.add(network()).link("eth0")["mtu"], 1430);
 }
 
 TEST_F(TunnelChanges, BadFlagsAreRefused) {
