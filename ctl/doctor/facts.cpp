@@ -73,7 +73,7 @@ Status learn_modules(Node& node, Facts& facts) {
 Status learn_range_conflicts(netlink::Socket& socket, Facts& facts) {
   for (const NetworkSettings& network : facts.folder.networks()) {
     const Network as_configured{.settings = network};
-    const Status fits = check_ranges_fit_node(socket, as_configured).and_then([&] {
+    Status fits = check_ranges_fit_node(socket, as_configured).and_then([&] {
       return check_no_link_shares_ranges(socket, as_configured);
     });
     if (!fits && fits.error().code != Errc::config) return fits;

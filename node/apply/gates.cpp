@@ -67,7 +67,7 @@ Status Applier::commit_scope(const scopes::SomeGates& scope) {
   const bool node_ports = services != nullptr && services->gate_node_ports;
   TRY(meet_gates(amended_gates(before, node_ports, scope, records_.mark_bits(), TRY(facts_for_gates()))));
   if (!of_services || !repairs_.applying()) return {};
-  const Status stored = store.services_.amend(scope.amendment);
+  Status stored = store.services_.amend(scope.amendment);
   if (!stored) gates_.forget();
   return stored;
 }

@@ -1,7 +1,7 @@
 #include "kubenet/node/apply/mtu.hpp"
 
 #include "kubenet/base/collections.hpp"
-#include "kubenet/netlink/policy.hpp"
+#include "kubenet/netlink/routing_rules.hpp"
 #include "kubenet/node/apply/underlay.hpp"
 
 namespace kubenet {

@@ -123,13 +123,7 @@ void Applier::amend(const ServiceChanges& changes) {
   if (*stored == nullptr)
     return (void)failures_.note(Status{fail(Errc::io, "the stored Service list is lost")});
   const std::vector<Gate>& gates = (*stored)->gates;
-  Amendment<Gate> amendment;
-  for (const auto& [name, gate] : changes) {
-    const auto before = std::ranges::equal_range(gates, name, {}, &Gate::name);
-    if (gate && before.size() == 1 && before.front() == *gate) continue;
-    amendment.gone.insert(amendment.gone.end(), before.begin(), before.end());
-    if (gate) amendment.come.push_back(*gate);
-  }
+  Amendment<Gate> amendment = amendment_for(gates, changes);
   const std::size_t total =
       count_destinations(gates) + count_destinations(amendment.come) - count_destinations(amendment.gone);
   if (amendment.empty() || !failures_.note(check_list_limit(total))) return;

@@ -81,13 +81,7 @@ Status Applier::OwnTables::replace_all(LocalPolicies local, std::vector<policy::
 Result<Amendment<policy::Pod>> Applier::OwnTables::amend_far_pods(const PolicyNews& news) {
   const auto* stored = TRY(store_->far_pods());
   if (stored == nullptr) return fail(Errc::io, "the record of other nodes' pods is lost");
-  Amendment<policy::Pod> amendment;
-  for (const auto& [name, pod] : news.far_changes) {
-    const auto before = std::ranges::equal_range(*stored, name, {}, &policy::Pod::name);
-    if (pod && !before.empty() && before.front() == *pod) continue;
-    amendment.gone.insert(amendment.gone.end(), before.begin(), before.end());
-    if (pod) amendment.come.push_back(*pod);
-  }
+  Amendment<policy::Pod> amendment = amendment_for(*stored, news.far_changes);
   if (!amendment.empty()) TRY(store_->far_pods_.amend(amendment));
   return amendment;
 }

@@ -24,9 +24,12 @@ firewall::ChainEdit without_moves(firewall::ChainEdit edit) {
 void report_edit(const firewall::ChainEdit& edit, const std::string& subject, Repairs& repairs) {
   for (const firewall::Obstacle& obstacle : edit.obstacles) repairs.note(describe(obstacle, subject));
   if (edit.create && edit.insert.empty()) repairs.note({Difference::Kind::missing, subject, "chain"});
-  for (const auto& stored : edit.erase) repairs.note({Difference::Kind::surplus, subject, stored.rule.str(), Harm::none});
-  for (const auto& insertion : edit.insert) repairs.note({Difference::Kind::missing, subject, insertion.rule.str()});
-  if (edit.remove && edit.erase.empty()) repairs.note({Difference::Kind::surplus, subject, "chain", Harm::none});
+  for (const auto& stored : edit.erase)
+    repairs.note({Difference::Kind::surplus, subject, stored.rule.str(), Harm::none});
+  for (const auto& insertion : edit.insert)
+    repairs.note({Difference::Kind::missing, subject, insertion.rule.str()});
+  if (edit.remove && edit.erase.empty())
+    repairs.note({Difference::Kind::surplus, subject, "chain", Harm::none});
 }
 
 std::string some_of(const firewall::tables::Elements& elements, const firewall::tables::Set& set) {
@@ -50,7 +53,8 @@ void report_edits(const firewall::tables::Edits& edits, const firewall::tables::
     return repairs.note(edits.remove_table ? Difference{Difference::Kind::wrong, table, "has been altered"}
                                            : Difference{Difference::Kind::missing, table});
   if (edits.remove_table) repairs.note({Difference::Kind::surplus, table, "", Harm::none});
-  for (const std::string& name : edits.new_chains) repairs.note({Difference::Kind::missing, table, "chain " + name});
+  for (const std::string& name : edits.new_chains)
+    repairs.note({Difference::Kind::missing, table, "chain " + name});
   for (const std::string& name : edits.refilled_chains)
     repairs.note({Difference::Kind::wrong, table, "the rules of chain " + name});
   for (const std::string& name : edits.surplus_chains)
@@ -60,7 +64,8 @@ void report_edits(const firewall::tables::Edits& edits, const firewall::tables::
   for (const auto& [name, edit] : edits.sets) {
     const std::string subject = fmt::format("{}, set {}", table, name);
     const firewall::tables::Set& set = desired.sets.at(name);
-    if (!edit.erase.empty()) repairs.note({Difference::Kind::surplus, subject, some_of(edit.erase, set), Harm::none});
+    if (!edit.erase.empty())
+      repairs.note({Difference::Kind::surplus, subject, some_of(edit.erase, set), Harm::none});
     if (edit.create || !edit.insert.empty())
       repairs.note({Difference::Kind::missing, subject, some_of(edit.insert, set)});
   }

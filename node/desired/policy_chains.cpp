@@ -136,8 +136,9 @@ class RuleCompiler {
                  {tables::destination_of(family_), tables::Field::destination_port});
   }
 
-  tables::Step group(const std::string& stem, PodGroup members, const std::vector<tables::Field>& fields) {
-    frame_->groups.try_emplace(stem, std::move(members));
+  tables::Step group(const std::string& stem, const PodGroup& members,
+                     const std::vector<tables::Field>& fields) {
+    frame_->groups.try_emplace(stem, members);
     frame_->table.sets.try_emplace(set_name(stem, family_), tables::Set{fields});
     return tables::IsIn{fields, set_name(stem, family_)};
   }

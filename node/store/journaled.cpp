@@ -28,7 +28,7 @@ template <typename Item>
 void amend(std::vector<Item>& items, const Amendment<Item>& amendment) {
   const auto by_key = [](const Item& a, const Item& b) { return comes_before(a, b); };
   for (const Item& item : amendment.gone) {
-    const auto [first, last] = std::ranges::equal_range(items, item, by_key);
+    const auto [first, last] = std::equal_range(items.begin(), items.end(), item, by_key);
     items.erase(first, last);
   }
   for (const Item& item : amendment.come) items.insert(std::ranges::upper_bound(items, item, by_key), item);

@@ -48,7 +48,7 @@ TEST_P(AgentGates, StayThroughAnOutageARestartAndAnIncompleteList) {
   second.await_sync();
   EXPECT_EQ(admitted(pod), customers);
   EXPECT_EQ(second.get("/healthz").status, 200);
-  EXPECT_THAT(second.get("/readyz").text, HasSubstr("list of Services"));
+  EXPECT_TRUE(second.comes_to_be_unready_for("list of Services"));
 
   unanswered.respond(list_of({}));
   EXPECT_TRUE(comes_to_admit(pod, everyone));
@@ -144,7 +144,7 @@ TEST_F(AgentLab, WritesTheConfigOnceItsNodeHasRangesAndKeepsItAfterwards) {
   agent.await_sync();
   EXPECT_FALSE(file_exists(agent_conflist));
   EXPECT_EQ(agent.get("/readyz").status, 503);
-  EXPECT_THAT(agent.get("/readyz").text, HasSubstr("spec.podCIDRs"));
+  EXPECT_TRUE(agent.comes_to_be_unready_for("spec.podCIDRs"));
 
   nodes.send(event("MODIFIED", node_object("worker-1", {pod_range.v4, pod_range.v6})));
   const Pod pod = backend_pod(agent);
@@ -193,7 +193,7 @@ TEST_F(AgentLab, ABrokenConfigBesideItsOwnHoldsUpNoGate) {
   watch.send(event("ADDED", web_for(Outside::customer_range)));
   EXPECT_TRUE(comes_to_admit(pod, customers));
   EXPECT_TRUE(eventually([&] { return agent.get("/readyz").status == 503; }));
-  EXPECT_THAT(agent.get("/readyz").text, HasSubstr("20-broken.conf"));
+  EXPECT_TRUE(agent.comes_to_be_unready_for("20-broken.conf"));
   EXPECT_GE(agent.metric(R"(errors_total{source="sync"})"), 1);
 
   must(remove_file("/etc/cni/net.d/20-broken.conf"));

@@ -49,6 +49,10 @@ bool RunningAgent::becomes_ready() const {
   return eventually([&] { return get("/readyz").status == 200; });
 }
 
+bool RunningAgent::comes_to_be_unready_for(std::string_view words) const {
+  return eventually([&] { return get("/readyz").text.find(words) != std::string::npos; });
+}
+
 bool RunningAgent::comes_to_report(const std::string& series, double value) const {
   return eventually([&] { return metric(series) == value; });
 }

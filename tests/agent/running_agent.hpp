@@ -25,6 +25,7 @@ class RunningAgent {
   [[nodiscard]] double metric(const std::string& series) const;
 
   [[nodiscard]] bool becomes_ready() const;
+  [[nodiscard]] bool comes_to_be_unready_for(std::string_view words) const;
   [[nodiscard]] bool comes_to_report(const std::string& series, double value) const;
   [[nodiscard]] bool comes_to_log(std::string_view words) const;
 

@@ -100,7 +100,6 @@ TEST_P(Encoding, WhatTheModelCannotSayIsNeverTakenForSomethingElse) {
                                      "-m addrtype --src-type LOCAL -j RETURN",
                                      "-j MASQUERADE --random",
                                      "-j CONNMARK --save-mark",
-                                     "-g KUBENET-B",
                                      ""};
   sh("ipt -t nat -N KUBENET-A && ipt -t nat -N KUBENET-B");
   for (const std::string& words : odd) sh("ipt -t nat -A KUBENET-A " + words);
@@ -109,6 +108,8 @@ TEST_P(Encoding, WhatTheModelCannotSayIsNeverTakenForSomethingElse) {
   for (std::size_t i = 0; i < rules.size(); ++i) {
     EXPECT_TRUE(rules[i].match<Opaque>() != nullptr || rules[i].target_as<Opaque>() != nullptr) << odd[i];
   }
+  sh("ipt -t nat -A KUBENET-A -g KUBENET-B");
+  EXPECT_EQ(read_back().back(), (Rule{{}, Jump::go_to("KUBENET-B")}));
 }
 
 TEST_P(Encoding, ReadingCreatesNoTable) {

@@ -16,5 +16,6 @@ void reopen_as(std::string_view input) {
 // Whatever opens must be stored again without loss.
 void fuzz(std::string_view input) {
   reopen_as<kubenet::Attachment, kubenet::Network, kubenet::ServiceGates, std::vector<kubenet::Gate>,
-            std::vector<kubenet::Peer>, kubenet::Applied>(input);
+            std::vector<kubenet::Peer>, kubenet::Applied, kubenet::LocalPolicies,
+            std::vector<kubenet::policy::Pod>, kubenet::Tunnel>(input);
 }

@@ -1,5 +1,6 @@
 #include "kubenet/cni/protocol/request.hpp"
 #include "fuzz.hpp"
+#include "kubenet/cni/config/config.hpp"
 #include "kubenet/node/store/codec.hpp"
 #include "kubenet/node/store/records.hpp"
 

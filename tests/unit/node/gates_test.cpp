@@ -171,9 +171,9 @@ struct GatedTables {
   std::vector<Gate>& gates() { return records.services.value().gates; }
 
   firewall::Transaction replace(const std::string& name, std::vector<Gate> successors) {
-    const auto gone = std::ranges::equal_range(gates(), name, {}, &Gate::name);
+    const std::vector<Gate> gone = amendment_for<Gate>(gates(), {{name, std::nullopt}}).gone;
     for (Gate& gate : successors) gate.name = name;
-    const scopes::SomeGates scope{std::nullopt, {{gone.begin(), gone.end()}, std::move(successors)}};
+    const scopes::SomeGates scope{std::nullopt, {gone, std::move(successors)}};
     const firewall::Goal goal =
         amended_gates(gates(), records.services.value().gate_node_ports, scope, {}, {});
     amend(gates(), scope.amendment);

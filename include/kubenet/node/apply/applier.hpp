@@ -7,15 +7,14 @@
 
 namespace kubenet {
 
-// The new gate of each Service that has changed, by its name; nothing for one that has none any more.
-using ServiceChanges = std::map<std::string, std::optional<Gate>>;
+using ServiceChanges = ChangesByName<Gate>;
 
 // What the agent has learnt of the cluster's policies and pods. What is absent stays as it is stored.
 struct PolicyNews {
   bool are_off = false;
   std::optional<LocalPolicies> local;
-  std::optional<std::vector<policy::Pod>> far_pods;               // all of them, in name order
-  std::map<std::string, std::optional<policy::Pod>> far_changes;  // or some, by name
+  std::optional<std::vector<policy::Pod>> far_pods;  // all of them, in name order
+  ChangesByName<policy::Pod> far_changes;            // or some
 };
 
 struct Outcome {

@@ -8,11 +8,15 @@ namespace kubenet {
 struct ChainWeight {
   firewall::ChainId chain;
   std::size_t weight = 0;
+
+  bool operator==(const ChainWeight&) const = default;
 };
 
 struct AppliedBridge {
   LinkName name;
   std::uint32_t index = 0;
+
+  bool operator==(const AppliedBridge&) const = default;
 };
 
 // How the networks, or the gates, looked in the kernel when they last matched their records.
@@ -22,6 +26,8 @@ struct Applied {
   std::uint64_t digest = 0;
   std::vector<AppliedBridge> bridges;
   std::uint64_t own_tables = 0;  // a digest of those in the bridge layer; 0 if there are none
+
+  bool operator==(const Applied&) const = default;
 };
 
 }  // namespace kubenet

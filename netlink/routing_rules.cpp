@@ -1,4 +1,4 @@
-#include "kubenet/netlink/policy.hpp"
+#include "kubenet/netlink/routing_rules.hpp"
 
 #include "message.hpp"
 
