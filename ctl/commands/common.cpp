@@ -129,6 +129,8 @@ std::vector<Flag> cluster_flags(AgentOptions& options) {
       gate_node_ports_flag(options.gate_node_ports),
       switch_flag("--network-policy", "Enforce the cluster's NetworkPolicies on this node's pods.",
                   options.network_policy),
+      switch_flag("--events", "Report faults as Kubernetes Events on this Node and on the Service at fault.",
+                  options.events),
       value_flag("--sync-period", "TIME", "How often to repair drift and collect dead pods. Default: 30s.",
                  options.sync_period, parse_duration),
       text_flag("--metrics-bind-address", "ADDRESS:PORT",

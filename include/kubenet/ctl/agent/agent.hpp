@@ -16,6 +16,7 @@ struct AgentOptions {
   std::uint16_t tunnel_port = default_tunnel_port;
   bool gate_node_ports = false;
   bool network_policy = false;
+  bool events = false;
   std::chrono::milliseconds sync_period = std::chrono::seconds{30};
   std::string metrics_bind_address = "127.0.0.1:9620";  // nothing is served if empty
 };
