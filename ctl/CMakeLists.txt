@@ -20,7 +20,7 @@ add_library(kubenet_ctl STATIC
   cli/completion.cpp cli/flags.cpp cli/help.cpp cli/manual.cpp cli/parser.cpp cli/terminal.cpp
   commands/agent.cpp commands/common.cpp commands/doctor.cpp commands/ends.cpp commands/explain.cpp commands/gc.cpp
   commands/generate.cpp commands/install.cpp commands/status.cpp commands/sync.cpp commands/uninstall.cpp
-  commands/peers.cpp doctor/peers.cpp
+  commands/pause.cpp commands/peers.cpp doctor/peers.cpp
   doctor/facts.cpp doctor/own_state.cpp doctor/surroundings.cpp)
 target_link_libraries(kubenet_ctl PUBLIC kubenet_setup PRIVATE kubenet_agent CLI11::CLI11)
 

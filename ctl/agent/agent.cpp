@@ -1,5 +1,6 @@
 #include "kubenet/ctl/agent/agent.hpp"
 
+#include "kubenet/base/signals.hpp"
 #include "kubenet/ctl/agent/endpoint.hpp"
 #include "kubenet/ctl/agent/policy_lookout.hpp"
 #include "kubenet/ctl/agent/reconciler.hpp"
@@ -140,16 +141,6 @@ void share_one_heap() {
   mallopt(M_MMAP_THRESHOLD, glibc_initial_threshold);
 }
 
-// Threads inherit the mask, which leaves these signals to sigwait().
-sigset_t block_stop_signals() {
-  sigset_t signals;
-  sigemptyset(&signals);
-  sigaddset(&signals, SIGTERM);
-  sigaddset(&signals, SIGINT);
-  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
-  return signals;
-}
-
 // A sync may be waiting for a lock or an IPAM plugin. It is safe to abandon at any point.
 void exit_unless_stopped(const std::stop_token& stop) {
   kube::rest(shutdown_patience, stop);
@@ -162,7 +153,7 @@ void exit_unless_stopped(const std::stop_token& stop) {
 }  // namespace agent
 
 Status run_agent(const AgentOptions& options) {
-  const sigset_t stop_signals = agent::block_stop_signals();
+  const StopSignals stop_signals;
   (void)std::signal(SIGPIPE, SIG_IGN);
   agent::share_one_heap();
 
@@ -174,8 +165,7 @@ Status run_agent(const AgentOptions& options) {
   std::jthread watchdog;  // outlives the agent, to bound its shutdown
   agent::Agent running{resolved, TRY(Node::open()), TRY(netlink::Events::open())};
   TRY(running.start());
-  int received = 0;
-  sigwait(&stop_signals, &received);
+  stop_signals.await();
   log::info("stopping; gates and routes stay as they are");
   watchdog = std::jthread{agent::exit_unless_stopped};
   return {};

@@ -42,8 +42,8 @@ Status append_pod_cidrs(std::string_view text, std::vector<Cidr>& cidrs) {
 }  // namespace
 
 std::vector<Command> all_commands() {
-  return {install_command(), uninstall_command(), sync_command(),  status_command(),  doctor_command(),
-          explain_command(), gc_command(),        agent_command(), generate_command()};
+  return {install_command(), uninstall_command(), sync_command(),  status_command(),   doctor_command(),
+          explain_command(), gc_command(),        agent_command(), generate_command(), pause_command()};
 }
 
 std::vector<Flag> ReportOptions::flags() {
@@ -56,6 +56,10 @@ std::vector<Flag> ReportOptions::flags() {
 
 Flag conf_folder_flag(Path& folder) {
   return folder_flag("--cni-conf-dir", "The runtime's folder of network configs.", folder);
+}
+
+Flag unused_conf_folder_flag(Path& folder) {
+  return folder_flag("--cni-conf-dir", "Accepted as by every command, and not used.", folder);
 }
 
 Flag bin_folder_flag(Path& folder) {

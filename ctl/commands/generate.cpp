@@ -20,8 +20,7 @@ Command generate_command() {
           "The packages install all three, so this is for a kubenetctl that was copied into place.",
       .examples = {{"Complete commands and flags in this shell", "source <(kubenetctl generate bash)"}},
       .flags = {choice_flag("WHAT", "", "What to print.", options->generator, generators),
-                folder_flag("--cni-conf-dir", "Accepted as by every command, and not used.",
-                            options->conf_folder)},
+                unused_conf_folder_flag(options->conf_folder)},
       .run = [options]() -> Result<Answer> { return Answer{options->generator(all_commands())}; },
   };
 }

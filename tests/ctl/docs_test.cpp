@@ -68,7 +68,8 @@ TEST(Manual, ShowsOnlyConfigsThatLoad) {
 TEST(Manual, NamesOnlyFilesThatExist) {
   for (const Path& page : manual_pages()) {
     const std::string text = file_text(page);
-    for (const std::string& name : matches(text, R"((?:^|[\s`(])((?:scripts|conf|packaging)/[\w./-]*\w))")) {
+    for (const std::string& name :
+         matches(text, R"((?:^|[\s`(])((?:scripts|conf|packaging|charts)/[\w./-]*\w))")) {
       EXPECT_TRUE(file_exists(source_folder() / name)) << page << " names " << name;
     }
     for (const std::string& link : matches(text, R"(\]\(([\w./-]+)[#)])")) {
@@ -138,7 +139,7 @@ TEST_F(ManualCommands, Run) {
     SCOPED_TRACE("kubenetctl " + words);
     std::filesystem::remove_all(installed_conflist.parent_path());
     const Arguments arguments = prepared(words);
-    if (arguments.at(0) == "agent") {  // the agent's own tests run it, against an API server
+    if (arguments.at(0) == "agent" || arguments.at(0) == "pause") {  // these run until they are stopped
       EXPECT_EQ(error_of(parse_command_line(ctl::all_commands(), arguments)), "(no error)");
     } else {
       run_on_a_working_node(arguments);

@@ -14,6 +14,7 @@ Command explain_command();
 Command gc_command();
 Command agent_command();
 Command generate_command();
+Command pause_command();
 
 // In the order of the help.
 std::vector<Command> all_commands();

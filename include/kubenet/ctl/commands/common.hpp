@@ -20,6 +20,7 @@ struct ReportOptions {
 };
 
 Flag conf_folder_flag(Path& folder);
+Flag unused_conf_folder_flag(Path& folder);
 Flag bin_folder_flag(Path& folder);
 Flag dry_run_flag(bool& dry_run);
 Flag gate_node_ports_flag(bool& gate_node_ports);
