@@ -2,23 +2,23 @@
 # The Debian 12 packages that each job needs. PACKAGE:PROGRAM is satisfied by any PROGRAM on the PATH, for
 # packages that conflict with another build of the same program.
 
-build_packages=(
-  g++ cmake ninja-build pkgconf
+library_packages=(
   nlohmann-json3-dev libexpected-dev libfmt-dev libspdlog-dev libmd-dev
   libnftnl-dev libmnl-dev libip4tc-dev libip6tc-dev libxtables-dev
   libcli11-dev libyaml-cpp-dev libcurl4-openssl-dev prometheus-cpp-dev libmicrohttpd-dev zlib1g-dev
 )
+build_packages=(g++ cmake ninja-build pkgconf "${library_packages[@]}")
 demo_packages=(iproute2 iptables iputils-ping jq socat)
 test_packages=(
   libgtest-dev libgmock-dev librapidcheck-dev libssl-dev
-  binutils ca-certificates dpkg-dev groff-base python3-jsonschema systemd zsh
+  binutils ca-certificates dpkg-dev groff-base prometheus:promtool python3-jsonschema systemd zsh
   iproute2 iptables nftables containernetworking-plugins dnsmasq-base curl jq openssl strace time
 )
 packaging_packages=(binutils ca-certificates dpkg-dev jq)
 runtime_packages=(procps containerd:containerd runc:runc podman busybox-static:busybox)
 lint_packages=(clang clang-format clang-tidy git jq shellcheck)
 fuzz_packages=(clang libclang-rt-dev)
-vm_packages=(qemu-system-x86 busybox-static:busybox cpio kmod)
+vm_packages=(cpio kmod)
 
 is_installed() { # PACKAGE[:PROGRAM]
   if [[ $1 == *:* ]]; then

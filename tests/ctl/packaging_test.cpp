@@ -113,7 +113,10 @@ TEST_F(Packaging, ImageHoldsAllThatTheAgentNeeds) {
     return "image/blobs/sha256/" + descriptor["digest"].get<std::string>().substr(7);
   };
   const Json entry = Json::parse(file_text("image/index.json"))["manifests"][0];
-  const Json manifest = Json::parse(file_text(blob(entry)));
+  const Json images = Json::parse(file_text(blob(entry)))["manifests"];
+  const Json manifest = Json::parse(file_text(blob(images.at(0))));
+  EXPECT_EQ(entry["mediaType"], "application/vnd.oci.image.index.v1+json");
+  EXPECT_EQ(images.at(0).at("platform").at("architecture"), trim(node.sh("dpkg --print-architecture")));
   EXPECT_EQ(entry["annotations"]["io.containerd.image.name"], "localhost/kubenet:" KUBENET_VERSION);
 
   node.sh("tar -C root -xf " + blob(manifest["layers"][0]) +
@@ -123,6 +126,15 @@ TEST_F(Packaging, ImageHoldsAllThatTheAgentNeeds) {
   EXPECT_THAT(node.run({{"chroot", "root", program, "sync"}}), exits(0));
   EXPECT_THAT(node.rules(), Contains(HasSubstr("KUBENET-MASQ")));
   EXPECT_TRUE(file_exists("root/usr/share/doc/libc6/copyright"));
+}
+
+TEST_F(Packaging, RefusesArchitecturesThatItCannotPack) {
+  const Path scripts = source_folder() / "scripts";
+  EXPECT_THAT(run({{scripts / "package", "--arch", "aarch64"}}), exits(1, {"aarch64", "amd64 arm64"}));
+  EXPECT_THAT(run({{scripts / "package", "--arch", "arm64", "--build", build}}), exits(1, {"not both"}));
+  EXPECT_THAT(run({{scripts / "image", "--bin", bin_folder(), "--bin", bin_folder(), "image.tar"}}),
+              exits(1, {"a second build"}));
+  EXPECT_FALSE(file_exists("image.tar"));
 }
 
 TEST(Hardening, CoversBothPrograms) {
