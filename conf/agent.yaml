@@ -1,4 +1,5 @@
 # The kubenet agent on every Linux node. Set the image to your build of it, then: kubectl apply -f agent.yaml
+# This is the Helm chart in charts/kubenet with its default values.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -20,6 +21,8 @@ rules:
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
     verbs: [list, watch]
+  # --events would need this one.
+  # - {apiGroups: [""], resources: [events], verbs: [create, patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -45,6 +48,10 @@ spec:
   selector:
     matchLabels:
       app.kubernetes.io/name: kubenet-agent
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      maxUnavailable: 1
   template:
     metadata:
       labels:
@@ -66,12 +73,16 @@ spec:
           command: [kubenetctl, agent]
           args:
             - --node-name=$(NODE_NAME)
-            # Leave these two out where the cloud or a router carries the pod ranges between nodes.
+            # Leave these three out where the cloud or a router carries the pod ranges between nodes.
             - --node-routes
-            # Nodes in different subnets need UDP port 4789 open between them. Most clouds need "always".
+            # Nodes in different subnets need the UDP port open between them. Most clouds need "always".
             - --tunnel=auto
+            - --tunnel-port=4789
             # Leave this out where another program enforces the cluster's NetworkPolicies.
             - --network-policy
+            - --ip-spoof-check=true
+            - --metrics-bind-address=127.0.0.1:9620
+            - --log-level=info
           env:
             - name: NODE_NAME
               valueFrom:
@@ -99,9 +110,12 @@ spec:
             - {name: records, mountPath: /var/lib/cni}
             - {name: run, mountPath: /run/kubenet}
             - {name: xtables-lock, mountPath: /run/xtables.lock}
+            # The pods' network namespaces, for kubenetctl under kubectl exec.
+            - {name: netns, mountPath: /run/netns, mountPropagation: HostToContainer}
       volumes:
         - {name: conf, hostPath: {path: /etc/cni/net.d, type: DirectoryOrCreate}}
         - {name: bin, hostPath: {path: /opt/cni/bin, type: DirectoryOrCreate}}
         - {name: records, hostPath: {path: /var/lib/cni, type: DirectoryOrCreate}}
         - {name: run, hostPath: {path: /run/kubenet, type: DirectoryOrCreate}}
         - {name: xtables-lock, hostPath: {path: /run/xtables.lock, type: FileOrCreate}}
+        - {name: netns, hostPath: {path: /run/netns, type: DirectoryOrCreate}}

@@ -39,18 +39,9 @@ class Cluster : public LabTest {
  protected:
   explicit Cluster(Backend backend = Backend::nft) : LabTest(backend) {}
 
-  void bring_up(const std::string& proxy_mode, const Arguments& containerd = {"containerd"}) {
+  void bring_up(const std::string& proxy_mode, const Arguments& images = {}) {
     filter_bridged_traffic();
-    for (const Arguments& component :
-         {containerd, {"control-plane"}, {"kubelet"}, {"kube-proxy", proxy_mode}}) {
-      machine.start(component);
-    }
-  }
-
-  [[nodiscard]] static std::string agent_image() {
-    const Path archive = scratch_folder / "agent.tar";
-    std::ignore = run({{source_folder() / "scripts/image", "--bin", bin_folder(), archive}}).output();
-    return archive;
+    machine.start_cluster(proxy_mode, images);
   }
 
   void deploy_web() {
@@ -187,7 +178,7 @@ status: {{addresses: [{{type: InternalIP, address: {}}}, {{type: InternalIP, add
 }
 
 TEST_F(Cluster, TheKubeletRunsTheAgentsStaticPod) {
-  bring_up("iptables", {"containerd", agent_image()});
+  bring_up("iptables", {agent_image()});
   // The agent alone is to publish the plugin and its config, with the ranges that its Node gets.
   machine.sh(
       "kubenetctl install --static-pod-dir manifests --kubeconfig $KUBECONFIG --image "
@@ -203,7 +194,7 @@ TEST_F(Cluster, TheKubeletRunsTheAgentsStaticPod) {
 }
 
 TEST_F(Cluster, TheDaemonSetTakesANodeFromNothingToGatedServices) {
-  bring_up("nftables", {"containerd", agent_image()});
+  bring_up("nftables", {agent_image()});
   machine.sh("sed 's/- --node-routes/- --gate-node-ports/; /- --tunnel/d' | kubectl apply -f -",
              file_text(source_folder() / "conf/agent.yaml"));
   ASSERT_NO_FATAL_FAILURE(deploy_web());

@@ -63,7 +63,7 @@ start_control_plane() {
   daemon kube-scheduler "${common[@]}"
   daemon kube-controller-manager "${common[@]}" --root-ca-file cluster/ca.crt \
     --allocate-node-cidrs --cluster-cidr $cluster_range \
-    --controllers daemonset,endpointslice,nodeipam,nodelifecycle,root-ca-cert-publisher,serviceaccount
+    --controllers daemonset,endpointslice,garbagecollector,nodeipam,nodelifecycle,root-ca-cert-publisher,serviceaccount
   await kubectl get serviceaccount default
   # Pods find the API server through this Service, whose endpoints the server was told not to keep.
   kubectl create -f - << END
@@ -83,6 +83,7 @@ apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
 staticPodPath: $PWD/manifests
 volumePluginDir: /var/lib/kubelet/plugins-exec
+authentication: {x509: {clientCAFile: $PWD/cluster/ca.crt}}
 clusterDNS: [10.96.0.10]
 nodeStatusUpdateFrequency: 1s
 # The host's resources and settings are not this kubelet's to manage.

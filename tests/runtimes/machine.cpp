@@ -52,8 +52,31 @@ void Machine::start(const Arguments& component) const {
   std::ignore = Process{script(arguments)}.wait(300s).output();
 }
 
+void Machine::start_cluster(const std::string& proxy_mode, const Arguments& images) const {
+  Arguments containerd = images;
+  containerd.insert(containerd.begin(), "containerd");
+  for (const Arguments& component :
+       {containerd, {"control-plane"}, {"kubelet"}, {"kube-proxy", proxy_mode}}) {
+    start(component);
+  }
+}
+
+Path Machine::only_pods_network() const {
+  return trim(node_.sh("ls /proc/$(pgrep --parent $(cat supervisor.pid))/root/run/netns/cni-*"));
+}
+
 std::string Machine::sh(const std::string& commands, const std::string& input) const {
-  return Process{script({"enter", "sh", "-ec", commands}, input)}.wait(200s).output();
+  return spawn(commands, input).wait(200s).output();
+}
+
+Process Machine::spawn(const std::string& commands, const std::string& input) const {
+  return Process{script({"enter", "sh", "-ec", commands}, input)};
+}
+
+std::string agent_image() {
+  const Path archive = scratch_folder / "agent.tar";
+  std::ignore = run({{source_folder() / "scripts/image", "--bin", bin_folder(), archive}}).output();
+  return archive;
 }
 
 bool fetches(const Host& client, const std::string& address, int port, const std::string& source,

@@ -1,0 +1,86 @@
+# A Prometheus rule file. The agents must be scraped as the job "kubenet", each with its node's name as the instance.
+groups:
+  - name: kubenet
+    rules:
+      - alert: KubenetAgentDown
+        expr: up{job="kubenet"} == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Prometheus cannot reach the agent on {{ $labels.instance }}.
+          description: >-
+            If the agent is down, running pods keep working, but the node no longer follows changes to Services,
+            policies and Nodes. Read the agent's log.
+
+      - alert: KubenetAgentsAbsent
+        expr: absent(up{job="kubenet"})
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Prometheus knows of no kubenet agent.
+          description: No other kubenet alert can fire. Check that Prometheus selects the PodMonitor.
+
+      - alert: KubenetGatesStale
+        expr: time() - min by (instance) (kubenet_api_last_contact_timestamp_seconds) > 300
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: The agent on {{ $labels.instance }} has not heard from the API server for over 5 minutes.
+          description: The last source ranges, policies and routes stay in force. The agent's log gives the reason.
+
+      - alert: KubenetSyncFailing
+        expr: time() - kubenet_sync_last_success_timestamp_seconds > 300
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The agent on {{ $labels.instance }} has not brought its node in step for over 5 minutes.
+          description: Rules or routes may be missing. Read the agent's log, and run "kubenetctl doctor" in its pod.
+
+      - alert: KubenetRangeNearlyFull
+        expr: kubenet_addresses_free > 0 and kubenet_addresses_free < kubenet_addresses_used / 9
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Over 90% of the pod range {{ $labels.range }} on {{ $labels.instance }} is in use.
+          description: Lower the kubelet's maxPods, or give the node a larger range.
+
+      - alert: KubenetRangeFull
+        expr: kubenet_addresses_free == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The pod range {{ $labels.range }} on {{ $labels.instance }} is full.
+          description: No new pod can start there. "kubenetctl status" lists the pods that hold the addresses.
+
+      # Every node sees the same Services, so one alert speaks for all.
+      - alert: KubenetServicesFaulty
+        expr: max(kubenet_faulty_services) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The source ranges of {{ $value }} Services cannot be applied as written.
+          description: They may refuse clients that they should admit. Any agent's log names them.
+
+      - alert: KubenetPodsHeldClosed
+        expr: kubenet_policy_unseen_pods > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} pods on {{ $labels.instance }} are cut off until the agent learns their labels."
+          description: Their namespace has policies, and the agent has not seen their Pods. "kubenetctl doctor" names them.
+
+      - alert: KubenetSpoofedFrames
+        expr: rate(kubenet_spoofed_frames_total[5m]) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A pod on {{ $labels.instance }} keeps sending from an address that is not its own.
+          description: The frames are dropped. The pod may be a router or a VPN, or it may be hostile.
+
+      - alert: KubenetNodeUnreadable
+        expr: rate(kubenet_errors_total{source="report"}[5m]) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The agent on {{ $labels.instance }} cannot read its node's records or rules.
+          description: The alerts on addresses and pods cannot fire for this node. The agent's log gives the reason.
