@@ -77,8 +77,10 @@ class RuleCompiler {
   // The ways in which a packet can match the rule.
   std::vector<Steps> compile(const policy::Rule& rule) {
     std::vector<Steps> ways;
+    // Even where no peer is of this family, since a group's pods fill its sets of both.
+    const std::vector<Steps> ports = port_tests(rule);
     for (const Steps& peer : peer_tests(rule)) {
-      for (const Steps& port : port_tests(rule)) {
+      for (const Steps& port : ports) {
         Steps& steps = ways.emplace_back(Steps{is_of(family_, tables::Layer::inet)});
         append(steps, port);
         append(steps, peer);
