@@ -65,6 +65,8 @@ policy::Selector selector_in(const Field& field) {
     if (!test) expression["operator"].reject("is not an operator");
     selector.push_back({expression["key"].required().text().value_or(""), test.value_or(policy::Operator::in),
                         expression["values"].texts()});
+    if (test == policy::Operator::not_in && selector.back().values.empty())
+      expression["values"].reject("is empty, so NotIn would select everything");
     sort_unique(selector.back().values);
   }
   sort_unique(selector);
@@ -108,8 +110,8 @@ class PolicyReader {
 
  private:
   policy::Rule rule_in(const Field& field, std::string_view peers_key) {
-    const std::vector<Field> peers = field[peers_key].items();
-    const std::vector<Field> ports = field["ports"].items();
+    const std::vector<Field> peers = field[peers_key].all_items();
+    const std::vector<Field> ports = field["ports"].all_items();
     policy::Rule rule{.any_peer = peers.empty(), .any_port = ports.empty()};
     for (const Field& peer : peers) {
       if (peer["ipBlock"]) {
