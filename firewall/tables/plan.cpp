@@ -60,6 +60,7 @@ void plan_chains(const Reading& actual, const Table& desired, Edits& edits) {
       edits.new_chains.push_back(name);
     } else if (!std::ranges::equal(found->second.rules, chain.rules, {}, {}, fingerprint)) {
       edits.refilled_chains.push_back(name);
+      if (found->second.rules.size() == chain.rules.size()) edits.perhaps_reworded.push_back(name);
     }
   }
   for (const auto& [name, chain] : actual.chains) {

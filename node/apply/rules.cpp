@@ -1,5 +1,7 @@
 #include "kubenet/node/apply/rules.hpp"
 
+#include "kubenet/base/collections.hpp"
+
 namespace kubenet {
 namespace {
 
@@ -55,8 +57,10 @@ void report_edits(const firewall::tables::Edits& edits, const firewall::tables::
   if (edits.remove_table) repairs.note({Difference::Kind::surplus, table, "", Harm::none});
   for (const std::string& name : edits.new_chains)
     repairs.note({Difference::Kind::missing, table, "chain " + name});
-  for (const std::string& name : edits.refilled_chains)
-    repairs.note({Difference::Kind::wrong, table, "the rules of chain " + name});
+  for (const std::string& name : edits.refilled_chains) {
+    repairs.note({Difference::Kind::wrong, table, "the rules of chain " + name,
+                  contains(edits.perhaps_reworded, name) ? Harm::none : Harm::to_pods});
+  }
   for (const std::string& name : edits.surplus_chains)
     repairs.note({Difference::Kind::surplus, table, "chain " + printable(name), Harm::none});
   for (const std::string& name : edits.surplus_sets)

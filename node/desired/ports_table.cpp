@@ -23,6 +23,19 @@ Step is_arp() {
   return Is{Field::ether_type, Value::word(ETH_P_ARP)};
 }
 
+// Frames with a VLAN tag, which br_netfilter lets by, are among these. They need rules of their own, since
+// the tests for IP look through a tag once the nft command has saved and loaded them.
+Rule unless_ip(std::initializer_list<Step> further) {
+  Rule rule{
+      {IsNot{Field::ether_type, Value::word(ETH_P_IP)}, IsNot{Field::ether_type, Value::word(ETH_P_IPV6)}}};
+  rule.steps.insert(rule.steps.end(), further);
+  return rule;
+}
+
+Rule unless_ip_or_arp(const Verdict& verdict) {
+  return unless_ip({IsNot{Field::ether_type, Value::word(ETH_P_ARP)}, verdict});
+}
+
 Rule accept_own_source(Family family) {
   return {{is_of(family, Layer::bridge),
            IsIn{{Field::in_link, Field::source_mac, source_of(family)}, set_name(sources, family)},
@@ -33,7 +46,8 @@ Rule accept_own_source(Family family) {
 Chain from_pods() {
   const VerdictFrom by_port{Field::in_link, checks};
   return {Hook{HookPoint::prerouting, -300},
-          {accept_own_source(Family::ipv4),
+          {unless_ip({by_port}),
+           accept_own_source(Family::ipv4),
            icmpv6_rule(Layer::bridge, Icmpv6::router_advertisement, Icmpv6::redirect, {by_port}),
            accept_own_source(Family::ipv6),
            {{by_port}}}};
@@ -81,8 +95,9 @@ std::vector<Rule> ipv6_checks() {
 // The policy table knows a pod by its addresses. Broadcasts and multicasts name none of them, yet would reach
 // it.
 Chain to_pods() {
-  Chain chain{Hook{HookPoint::forward, -200},
-              {{{IsNotIn{{Field::out_link}, isolated_ports}, Verdict::accept()}}}};
+  Chain chain{
+      Hook{HookPoint::forward, -200},
+      {{{IsNotIn{{Field::out_link}, isolated_ports}, Verdict::accept()}}, unless_ip_or_arp(Verdict::drop())}};
   for (const Family family : both_families) {
     chain.rules.push_back({{is_of(family, Layer::bridge),
                             IsIn{{Field::out_link, destination_of(family)}, set_name(isolated_ports, family)},
@@ -99,7 +114,8 @@ Table empty_ports_table() {
   table.chains[std::string{ports_entry}] = from_pods();
   table.chains["to-pods"] = to_pods();
   table.chains[check_mac].rules = {refuse_other_macs(), {{Verdict::accept()}}};
-  std::vector<Rule>& strict = table.chains[check_addresses].rules = {refuse_other_macs()};
+  std::vector<Rule>& strict = table.chains[check_addresses].rules = {
+      refuse_other_macs(), unless_ip_or_arp(Verdict::go_to(spoofed_chain))};
   append(strict, ipv4_checks());
   append(strict, ipv6_checks());
   strict.push_back({{Verdict::go_to(spoofed_chain)}});

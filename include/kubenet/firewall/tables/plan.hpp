@@ -40,6 +40,8 @@ struct Edits {
   bool create_table = false;
   std::vector<std::string> new_chains;
   std::vector<std::string> refilled_chains;
+  // Those of them that have the right number of rules. The nft command words a saved table's rules anew.
+  std::vector<std::string> perhaps_reworded;
   std::vector<std::string> surplus_chains;
   std::map<std::string, SetEdit> sets;
   std::vector<std::string> surplus_sets;
