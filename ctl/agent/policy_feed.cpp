@@ -35,12 +35,13 @@ std::set<std::string> PolicyFeed::changed_pods(const kube::PodMirror::Content& p
 }
 
 // The policies are read after the pods, so that none which came before a pod is missed. While one of the
-// watches is down that cannot be known, and a new pod stays unseen.
+// watches is down that cannot be known, and a new pod stays unseen. Without a record no pod is known to be
+// new, and closing them all would be an outage.
 LocalPolicies PolicyFeed::with_policies(std::vector<policy::Pod> local_pods,
                                         const LocalPolicies* stored) const {
-  if (!view_.policies.state().live || !view_.namespaces.state().live) {
+  if (stored != nullptr && (!view_.policies.state().live || !view_.namespaces.state().live)) {
     std::erase_if(local_pods, [&](const policy::Pod& pod) {
-      return stored == nullptr || !contains(stored->pods, pod.uids, &policy::Pod::uids);
+      return !contains(stored->pods, pod.uids, &policy::Pod::uids);
     });
   }
   return view_.policies.view(
@@ -54,8 +55,8 @@ std::optional<PolicyNews> PolicyFeed::take(Store& store, const Settings& setting
     news.far_pods.emplace();
     has_failed_ = false;
   }
-  (void)view_.policies
-      .take_changed();  // only those that select a local pod matter, and they are compared below
+  // Only the policies that select a local pod matter, and they are compared below.
+  std::ignore = view_.policies.take_changed();
   const std::set<std::string> changed_namespaces = view_.namespaces.take_changed();
   std::set<std::string> changed = view_.pods.take_changed();
   const kube::NamespaceMirror::Content namespaces = view_.namespaces.view(std::identity{});

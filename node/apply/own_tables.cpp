@@ -30,20 +30,29 @@ LocalPolicies closed_to(const Attachment& pod) {
 
 // A table that comes, goes or is rewritten changes the digest that the probe expects. It cannot just be taken
 // anew, or a flush before this change would pass unseen.
-Status Applier::OwnTables::meet(const tables::Table& desired) {
+Result<tables::Edits> Applier::OwnTables::converge(const tables::Table& desired) {
   const bool applying = applier_->repairs_.applying();
   tables::Tables kernel = applier_->node_->tables();
-  const tables::Edits edits = TRY(applying ? kernel.converge(desired) : kernel.plan(desired));
+  tables::Edits edits = TRY(applying ? kernel.converge(desired) : kernel.plan(desired));
   report_edits(edits, desired, applier_->repairs_);
   const bool outdates_probe = desired.id.layer == tables::Layer::bridge && edits.changes_more_than_elements();
-  return applying && outdates_probe ? applier_->distrust_networks() : Status{};
+  if (applying && outdates_probe) TRY(applier_->distrust_networks());
+  return edits;
 }
 
+Status Applier::OwnTables::meet(const tables::Table& desired) {
+  TRY(converge(desired));
+  return {};
+}
+
+// Whatever has emptied the chains of an excerpt has probably emptied other pods' too, which opens them.
 Status Applier::OwnTables::meet_or_repair(const tables::Table& part_of_policy_table) {
-  Status met = meet(part_of_policy_table);
-  if (met || met.error().code != Errc::drift) return met;
+  const Result<tables::Edits> edits = converge(part_of_policy_table);
+  if (!edits && edits.error().code != Errc::drift) return Failure{edits.error()};
+  if (edits && !(part_of_policy_table.is_excerpt && edits->changes_more_than_elements())) return {};
   if (applier_->repairs_.applying()) return commit_policies();
-  applier_->repairs_.note({Difference::Kind::wrong, policy_table.str(), "is missing, or lacks a set"});
+  if (!edits)
+    applier_->repairs_.note({Difference::Kind::wrong, policy_table.str(), "is missing, or lacks a set"});
   return {};
 }
 
@@ -95,6 +104,8 @@ Status Applier::OwnTables::commit_pod(const Attachment& pod) {
   const bool may_be_policed = policy::namespace_of(pod.pod_name) || store_->has_policies();
   const LocalPolicies closed = closed_to(pod);
   const LocalPolicies* local = may_be_policed ? policies().value_or(&closed) : nullptr;
+  // A running pod keeps the rules that the lost record gave it, and nothing is left to judge them by.
+  if (local == &closed && !applier_->repairs_.applying()) return {};
   if (local != nullptr)
     TRY(meet_or_repair(policy_table_for(*local, with_link_local(pod), resident_of(*local, pod))));
 
@@ -110,11 +121,11 @@ Status Applier::OwnTables::remove_pod(const AttachmentId& id, const Attachment* 
   const bool is_policed = store_->has_policies();
   if (record == nullptr || is_policed || record->port.ip_spoof_check || record->port.mac_spoof_check)
     TRY(commit_port(id, desired_ports_table({}, nullptr)));
-  if (record != nullptr) TRY(commit_duplicates_of(*record));
+  if (record == nullptr) return {};
+  TRY(commit_duplicates_of(*record));
   const auto local = is_policed ? policies() : nullptr;
   // No pod is kept from ending by a record that is lost. The next ADD clears its own addresses in any case.
   if (!local || *local == nullptr) return {};
-  if (record == nullptr) return commit_policies();
 
   std::vector<IpAddress> addresses = with_link_local(*record);
   for (const Attachment& heir : applier_->live_pods()) {

@@ -29,6 +29,8 @@ class Applier::OwnTables {
   Result<const LocalPolicies*> policies();
   Result<Population> population(const LocalPolicies& policies, std::span<const policy::Pod> far_pods);
   Result<Amendment<policy::Pod>> amend_far_pods(const PolicyNews& news);
+  bool touches_a_pod_here(const Amendment<policy::Pod>& far);
+  Status deliver_changes(std::optional<LocalPolicies> local, const Amendment<policy::Pod>& far);
   Status replace_all(LocalPolicies local, std::vector<policy::Pod> far_pods);
   Status change_local(LocalPolicies local, const Amendment<policy::Pod>& far);
   Status enforce(const LocalPolicies& policies, std::span<const policy::Pod> far_pods);
@@ -40,6 +42,7 @@ class Applier::OwnTables {
   Status commit_duplicates_of(const Attachment& pod);
   Result<bool> is_checked_as_in_release_0_1(const Attachment& pod);
 
+  Result<firewall::tables::Edits> converge(const firewall::tables::Table& desired);
   Status meet(const firewall::tables::Table& desired);
   Status meet_or_repair(const firewall::tables::Table& part_of_policy_table);
 

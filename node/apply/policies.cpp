@@ -1,4 +1,5 @@
 // The Applier's work on the policies: their records, and their table as a whole.
+#include "kubenet/base/collections.hpp"
 #include "kubenet/node/apply/strays.hpp"
 #include "kubenet/node/apply/sysctls.hpp"
 #include "own_tables.hpp"
@@ -99,15 +100,39 @@ Status Applier::OwnTables::change_local(LocalPolicies local, const Amendment<pol
   return met;
 }
 
+// Where one IPAM serves the whole cluster, a pod here may hold an address that a far pod's status still
+// shows.
+bool Applier::OwnTables::touches_a_pod_here(const Amendment<policy::Pod>& far) {
+  const auto is_held_here = [&](const IpAddress& address) {
+    const auto could_give_it = [&](const Network& network) {
+      return network.settings.addressing == Addressing::delegated || network.can_lease(address);
+    };
+    const auto holds_it = [&](const Attachment& pod) { return contains(pod.bare_addresses(), address); };
+    return std::ranges::any_of(applier_->records_.networks, could_give_it) &&
+           std::ranges::any_of(applier_->live_pods(), holds_it);
+  };
+  const auto is_contested = [&](const policy::Pod& pod) {
+    return std::ranges::any_of(pod.addresses, is_held_here);
+  };
+  return std::ranges::any_of(far.gone, is_contested) || std::ranges::any_of(far.come, is_contested);
+}
+
+Status Applier::OwnTables::deliver_changes(std::optional<LocalPolicies> local,
+                                           const Amendment<policy::Pod>& far) {
+  if (local) return change_local(std::move(*local), far);
+  const LocalPolicies* stored = TRY(policies());
+  if (stored == nullptr) return fail(Errc::io, "the record of the network policies is lost");
+  const firewall::tables::Table touched = policy_table_for(*stored, far);
+  return touched.sets.empty() ? Status{} : meet_or_repair(touched);
+}
+
 Status Applier::OwnTables::deliver(PolicyNews news) {
   if (news.are_off) return turn_off();
   if (news.local && news.far_pods) return replace_all(std::move(*news.local), std::move(*news.far_pods));
   const Amendment<policy::Pod> far = TRY(amend_far_pods(news));
-  if (news.local) return change_local(std::move(*news.local), far);
-  const LocalPolicies* local = TRY(policies());
-  if (local == nullptr) return fail(Errc::io, "the record of the network policies is lost");
-  const firewall::tables::Table touched = policy_table_for(*local, far);
-  return touched.sets.empty() ? Status{} : meet_or_repair(touched);
+  if (!touches_a_pod_here(far)) return deliver_changes(std::move(news.local), far);
+  TRY(deliver_changes(std::move(news.local), {}));
+  return commit_policies();
 }
 
 }  // namespace kubenet

@@ -107,10 +107,10 @@ std::set<Key> keys_in_only_one(const Set& one, const Set& other) {
   return keys;
 }
 
-// Which numbers an address has had in a set of named ports cannot be guessed, so only the pod's own are asked
-// about. Such an element admits nobody by itself.
-std::set<Key> keys_with(std::span<const IpAddress> addresses, const std::string& name, const Set& set,
-                        const policy::Pod* pod) {
+// Which numbers an address has in a set of named ports only its Pod tells. Without that, the set is read
+// whole.
+std::optional<std::set<Key>> keys_with(std::span<const IpAddress> addresses, const std::string& name,
+                                       const Set& set, const policy::Pod* pod) {
   std::set<Key> keys;
   for (const IpAddress& address : addresses) {
     if (set.kind == Set::Kind::spans || !name.ends_with(set_name("", address.family()))) continue;
@@ -118,12 +118,21 @@ std::set<Key> keys_with(std::span<const IpAddress> addresses, const std::string&
       keys.insert({address});
     } else if (name.starts_with(selves_stem)) {
       keys.insert({address, address});
-    } else if (pod != nullptr) {
+    } else {
+      if (pod == nullptr) return std::nullopt;
       for (const policy::NamedPort& named : pod->ports)
         keys.insert({address, Value::word(named.port.number)});
     }
   }
   return keys;
+}
+
+// A key has one or two parts, so an IPv4 one is shorter than any IPv6 address.
+std::optional<IpAddress> first_address_in(const Key& key) {
+  const std::size_t ipv6_size = IpAddress{Family::ipv6}.bytes().size();
+  const Family family = key.bytes().size() < ipv6_size ? Family::ipv4 : Family::ipv6;
+  return IpAddress::from_bytes(
+      key.bytes().first(std::min(key.bytes().size(), IpAddress{family}.bytes().size())));
 }
 
 }  // namespace
@@ -182,6 +191,9 @@ Table policy_table_for(const LocalPolicies& policies, std::span<const IpAddress>
   std::erase_if(frame.table.chains,
                 [&](const auto& entry) { return !entry.second.hook && !passed.contains(entry.first); });
   frame.table.is_excerpt = true;
+  frame.table.spares = [own = std::vector(addresses.begin(), addresses.end())](const Key& key) {
+    return !contains(own, first_address_in(key));
+  };
   return std::move(frame.table);
 }
 

@@ -21,9 +21,7 @@ void await_agent(Node& node, const Attachment& pod) {
 }
 
 Status forget_admissions(Node& node, std::span<const IpAddress> addresses) {
-  const LocalPolicies* policies =
-      node.store().has_policies() ? node.store().policies().value_or(nullptr) : nullptr;
-  if (policies == nullptr || policies->guarded_namespaces.empty() || addresses.empty()) return {};
+  if (addresses.empty() || !node.store().has_policies()) return {};
   auto conntrack = TRY(netlink::Socket::open(netlink::Bus::netfilter));
   return netlink::forget_connections_of(conntrack, addresses);
 }
