@@ -68,16 +68,19 @@ void RunningAgent::await_sync() const {
 }
 
 Pod RunningAgent::add_pod() const {
-  const Json list = Json::parse(file_text(node_.file(agent_conflist)));
-  const Json entry =
-      patched(list.at("plugins").at(0), {{"name", list.at("name")}, {"cniVersion", list.at("cniVersion")}});
-  return node_.add(entry, {.plugin = "/opt/cni/bin/kubenet"});
+  return node_.add(published_config(node_), {.plugin = "/opt/cni/bin/kubenet"});
 }
 
 void RunningAgent::stop() {
   const Outcome outcome = process.stop();
   EXPECT_TRUE(outcome.ok()) << outcome;
   EXPECT_THAT(outcome.err, testing::Not(testing::HasSubstr("unfinished")));
+}
+
+Json published_config(const Node& node) {
+  const Json list = Json::parse(file_text(node.file(agent_conflist)));
+  return patched(list.at("plugins").at(0),
+                 {{"name", list.at("name")}, {"cniVersion", list.at("cniVersion")}});
 }
 
 bool admits(const Outside& outside, const std::string& source, const Pod& pod) {

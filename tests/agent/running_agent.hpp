@@ -44,6 +44,9 @@ class RunningAgent {
   const Node& node_;
 };
 
+// The request that a runtime makes of the config that the agent published.
+Json published_config(const Node& node);
+
 // Whether a first packet from `source` gets through the load balancer's address to the pod.
 bool admits(const Outside& outside, const std::string& source, const Pod& pod);
 

@@ -1,0 +1,102 @@
+#pragma once
+
+// Random pods and policies, from so few words that they often meet.
+
+#include "kubenet/node/model/policy.hpp"
+#include "support/harness.hpp"
+
+#include <random>
+
+namespace kubenet::lab {
+
+class Draws {
+ public:
+  static constexpr std::array protocols{Protocol::tcp, Protocol::udp, Protocol::sctp};
+  static constexpr std::array<std::uint16_t, 4> ports{79, 80, 81, 82};
+
+  // Blocks are drawn from `ranges`, and their holes from `holes`.
+  Draws(unsigned seed, std::vector<Cidr> ranges, std::vector<Cidr> holes)
+      : engine_(seed), ranges_(std::move(ranges)), holes_(std::move(holes)) {}
+
+  std::size_t below(std::size_t limit) { return engine_() % limit; }
+  bool one_in(std::size_t count) { return below(count) == 0; }
+  auto one_of(const auto& items) { return items.at(below(items.size())); }
+
+  // Gives the pod other labels and named ports.
+  void redraw(policy::Pod& pod) {
+    pod.labels = labels();
+    pod.namespace_labels = labels();
+    pod.ports = some(2, [&] { return policy::NamedPort{word(), {one_of(protocols), one_of(ports)}}; });
+  }
+
+  policy::Policy a_policy(const std::string& name) {
+    policy::Policy drawn{name, selector()};
+    if (!one_in(3)) drawn.ingress = some(3, [&] { return rule(); });
+    if (!drawn.ingress || one_in(3)) drawn.egress = some(3, [&] { return rule(); });
+    return drawn;
+  }
+
+ private:
+  template <typename Draw>
+  std::vector<std::invoke_result_t<Draw>> some(std::size_t most, Draw draw) {
+    std::vector<std::invoke_result_t<Draw>> items;
+    std::generate_n(std::back_inserter(items), below(most + 1), draw);
+    return items;
+  }
+
+  std::string word() { return one_in(2) ? "a" : "b"; }
+
+  policy::Labels labels() {
+    policy::Labels drawn;
+    for (const char* key : {"a", "b"}) {
+      if (!one_in(3)) drawn.push_back({key, word()});
+    }
+    return drawn;
+  }
+
+  policy::Selector selector() {
+    using enum policy::Operator;
+    const std::array tests{in, not_in, exists, does_not_exist};
+    return some(1, [&] { return policy::Requirement{word(), one_of(tests), {word()}}; });
+  }
+
+  policy::PortChoice port() {
+    policy::PortChoice choice{one_of(protocols)};
+    if (one_in(3)) {
+      choice.name = word();
+    } else if (!one_in(4)) {
+      choice.first = one_of(ports);
+      choice.last = std::max(choice.first, one_of(ports));
+    }
+    return choice;
+  }
+
+  policy::PodChoice pods() {
+    if (one_in(2)) return {word(), {}, selector()};
+    return {std::nullopt, selector(), selector()};
+  }
+
+  policy::Block block() {
+    return {one_of(ranges_), some(2, [&] { return one_of(holes_); })};
+  }
+
+  policy::Rule rule() {
+    policy::Rule drawn{.any_peer = one_in(5), .any_port = one_in(3)};
+    if (!drawn.any_peer) drawn.pods = some(2, [&] { return pods(); });
+    if (!drawn.any_peer) drawn.blocks = some(2, [&] { return block(); });
+    if (!drawn.any_port) drawn.ports = some(3, [&] { return port(); });
+    return drawn;
+  }
+
+  std::mt19937 engine_;
+  std::vector<Cidr> ranges_;
+  std::vector<Cidr> holes_;
+};
+
+inline std::vector<Cidr> cidrs(std::initializer_list<std::string_view> texts) {
+  std::vector<Cidr> ranges;
+  for (const std::string_view text : texts) ranges.push_back(must(Cidr::parse(text)));
+  return ranges;
+}
+
+}  // namespace kubenet::lab

@@ -1,0 +1,60 @@
+#include "kubenet/base/collections.hpp"
+#include "kubenet/node/store/store.hpp"
+#include "unit/samples.hpp"
+
+namespace kubenet {
+namespace {
+
+Path second_samples() {
+  return lab::source_folder() / "tests/formats/2";
+}
+
+template <typename Record>
+void expect_torn_wherever_cut(std::string_view name) {
+  const std::string text = lab::file_text(second_samples() / name);
+  for (std::size_t size = 0; size + 1 < text.size(); ++size)
+    EXPECT_FALSE(decode_record<Record>(text.substr(0, size))) << name << " cut at " << size;
+}
+
+TEST(PolicyFormats, TieAnAttachmentToItsPodByUid) {
+  auto pod = opened_whole<Attachment>("attachment.json", "2");
+  const auto local = opened_whole<LocalPolicies>("policies.json", "2");
+  EXPECT_TRUE(pod.port.ip_spoof_check);
+  EXPECT_EQ(local.pod_of(pod), &local.pods.at(0));
+  pod.pod_uid = "another";
+  EXPECT_EQ(local.pod_of(pod), nullptr);
+  pod.pod_uid.reset();
+  EXPECT_EQ(local.pod_of(pod), &local.pods.at(0)) << "release 0.1 stored no UID";
+}
+
+TEST(PolicyFormats, KeepWhatAPolicyMeans) {
+  const auto local = opened_whole<LocalPolicies>("policies.json", "2");
+  const policy::Pod client{"ops/backup"};
+  const policy::Flow flow{
+      {ip("10.244.1.2"), &client}, {ip("10.244.0.2"), &local.pods.at(0)}, Port{Protocol::tcp, 5432}};
+  EXPECT_EQ(judge(local.policies, flow, policy::Direction::ingress).admitted_by, &local.policies.at(0));
+  EXPECT_FALSE(judge(local.policies, {flow.destination, flow.source}, policy::Direction::egress).admits());
+}
+
+TEST(PolicyFormats, HoldFarPodsALineEach) {
+  const std::string text = lab::file_text(second_samples() / "far-pods.jsonl");
+  const auto pods = must(decode_record<std::vector<policy::Pod>>(text));
+  EXPECT_THAT(pods.at(0).addresses, ElementsAre(ip("10.244.1.2"), ip("fd00:1::2")));
+  EXPECT_EQ(encode_record(pods), text);
+}
+
+TEST(PolicyFormats, AreTornWhereverTheyAreCut) {
+  expect_torn_wherever_cut<LocalPolicies>("policies.json");
+  expect_torn_wherever_cut<std::vector<policy::Pod>>("far-pods.jsonl");
+}
+
+TEST(JournalFormats, AmendTheirRecords) {
+  Store store{second_samples()};
+  EXPECT_THAT(*must(store.far_pods()), ElementsAre(testing::Field(&policy::Pod::name, "ops/b"),
+                                                   testing::Field(&policy::Pod::name, "ops/c")));
+  EXPECT_THAT(must(store.service_gates())->gates, ElementsAre(testing::Field(&Gate::name, "default/shop")));
+  EXPECT_TRUE(contains(*must(store.peers()), cidr("10.244.9.0/24"), &Peer::pods));
+}
+
+}  // namespace
+}  // namespace kubenet

@@ -1,0 +1,95 @@
+// Holds the kernel to the evaluator: random policies, and real packets between pods here and elsewhere.
+
+#include "draws.hpp"
+#include "kubenet/kube/pod_directory.hpp"
+#include "kubenet/node/ops/sync.hpp"
+#include "policy_lab.hpp"
+
+namespace kubenet::lab {
+namespace {
+
+class PoliciesInTheKernel : public LabTest {
+ protected:
+  struct Member {
+    Host host;
+    DualStack addresses;
+    policy::Pod pod;
+    bool is_local;
+  };
+
+  void SetUp() override {
+    filter_bridged_traffic();
+    for (const std::string name : {"a/one", "a/two", "b/three"}) {
+      const Pod pod = node.add(dual_stack({{"ipMasq", false}}),
+                               {{{"CNI_ARGS", arguments_for(pod_object(name, {}, ""))}}});
+      members.push_back({pod, both_of(pod), {.name = name, .uids = {name}}, true});
+    }
+    for (const auto& [name, addresses] :
+         {std::pair{"a/far", Outside::customer}, {"b/far", Outside::stranger}}) {
+      const std::vector parsed{must(IpAddress::parse(addresses.v4)), must(IpAddress::parse(addresses.v6))};
+      members.push_back({outside, addresses, {.name = name, .addresses = parsed}, false});
+    }
+    deliver({.local = local(), .far_pods = std::vector{members.at(3).pod, members.at(4).pod}});
+  }
+
+  [[nodiscard]] LocalPolicies local() const {
+    return kube::local_policies({members.at(0).pod, members.at(1).pod, members.at(2).pod}, policies);
+  }
+
+  static void deliver(PolicyNews news) {
+    kubenet::Node here = must(kubenet::Node::open());
+    must(must(sync(here, {.policies = std::move(news), .scopes = {}}, Mode::apply)).status());
+    EXPECT_FALSE(has_drifted(here, scopes::Policies{}));
+  }
+
+  void change_a_pod_and_a_policy() {
+    Member& member = members.at(draws.below(members.size()));
+    draws.redraw(member.pod);
+    const std::string name = draws.one_of(std::array{"a/p", "a/q", "b/p"});
+    policies[name] = draws.a_policy(name);
+    PolicyNews news{.local = local()};
+    if (!member.is_local) news.far_changes[member.pod.name] = member.pod;
+    deliver(std::move(news));
+  }
+
+  // Returns whether the evaluator admits the connection.
+  bool expect_agreement(const Member& from, const Member& to) {
+    const Family family = draws.one_of(both_families);
+    const Port port{draws.one_of(Draws::protocols), draws.one_of(Draws::ports)};
+    const auto end_of = [&](const Member& member) {
+      return policy::End{must(IpAddress::parse(member.addresses[family])), &member.pod};
+    };
+    const auto passes = [&](const Member& member, policy::Direction direction) {
+      return !member.is_local ||
+             judge(local().policies, {end_of(from), end_of(to), port}, direction).admits();
+    };
+    const bool expected = passes(from, policy::Direction::egress) && passes(to, policy::Direction::ingress);
+    const Flow flow{from.host,     to.addresses[family], to.host, port.number, from.addresses[family],
+                    port.protocol, port.number};
+    EXPECT_TRUE(expected ? arrives(flow) : blocked(flow))
+        << flow.source << " to " << flow.address << " " << port.str();
+    return expected;
+  }
+
+  Draws draws{1, cidrs({"0.0.0.0/0", "10.244.0.0/24", "198.51.100.0/24", "::/0", "2001:db8::/32"}),
+              cidrs({"10.244.0.2/31", "203.0.113.30/32", "fd00:244::4/128", "2001:db8:c::/48"})};
+  std::vector<Member> members;
+  kube::PolicyMirror::Content policies;
+};
+
+TEST_F(PoliciesInTheKernel, AgreeWithTheEvaluator) {
+  std::map<bool, int> verdicts;
+  for (int step = 0; step < 24 && !HasFailure(); ++step) {
+    SCOPED_TRACE(step);
+    change_a_pod_and_a_policy();
+    for (const Member& from : members) {
+      for (const Member& to : members) {
+        if (from.host.name() != to.host.name()) ++verdicts[expect_agreement(from, to)];
+      }
+    }
+  }
+  EXPECT_GT(std::min(verdicts[true], verdicts[false]), 50) << "the draws are one-sided";
+}
+
+}  // namespace
+}  // namespace kubenet::lab

@@ -1,0 +1,144 @@
+#include "policy_server.hpp"
+
+#include "agent/objects.hpp"
+#include "kubenet/base/collections.hpp"
+#include "kubenet/kube/messages.hpp"
+#include "kubenet/node/store/store.hpp"
+
+namespace kubenet::lab {
+namespace {
+
+using kube::Collection;
+
+std::array<Collection, 4> served_collections() {
+  return {Collection::services(), Collection::network_policies(), Collection::namespaces(),
+          Collection::unfinished_pods()};
+}
+
+Collection collection_with(std::string Collection::*member, const std::string& value) {
+  for (const Collection& each : served_collections()) {
+    if (each.*member == value) return each;
+  }
+  throw std::invalid_argument{"the server has no " + value};
+}
+
+Json api_object(const Collection& of, std::string_view name, const Labels& labels) {
+  const std::vector<std::string_view> parts = split(name, '/');
+  Json metadata{{"name", parts.back()}, {"uid", name}, {"labels", labels}};
+  if (parts.size() > 1) metadata["namespace"] = parts.front();
+  return {{"apiVersion", of.api_version}, {"kind", of.kind}, {"metadata", metadata}};
+}
+
+std::string resource_of(const Json& object) {
+  return collection_with(&Collection::kind, object["kind"].get<std::string>()).resource;
+}
+
+std::string full_name_of(const Json& object) {
+  return object["metadata"].value("namespace", "") + "/" + object["metadata"].value("name", "");
+}
+
+}  // namespace
+
+Json pod_object(const std::string& name, const Labels& labels, const std::string& node_name,
+                const std::vector<std::string>& addresses) {
+  Json pod = api_object(Collection::unfinished_pods(), name, labels);
+  pod["spec"]["nodeName"] = node_name;
+  for (const std::string& ip : addresses) pod["status"]["podIPs"].push_back({{"ip", ip}});
+  return pod;
+}
+
+Json namespace_object(const std::string& name, const Labels& labels) {
+  return api_object(Collection::namespaces(), name, labels);
+}
+
+Json policy_object(const std::string& name, const Json& spec) {
+  Json policy = api_object(Collection::network_policies(), name, {});
+  policy["spec"] = spec;
+  return policy;
+}
+
+std::string arguments_for(const Json& pod) {
+  const auto field = [&](const char* key) { return pod["metadata"].value(key, ""); };
+  return fmt::format("IgnoreUnknown=1;K8S_POD_NAMESPACE={};K8S_POD_NAME={};K8S_POD_UID={}",
+                     field("namespace"), field("name"), field("uid"));
+}
+
+Arguments PolicyServer::listen() {
+  watches_.clear();
+  server_.emplace();
+  const Path kubeconfig = scratch_folder / "kubeconfig";
+  put_file(kubeconfig, kubeconfig_text(fmt::format("{{server: '{}'}}", server_->url()), "{}"));
+  return {"--kubeconfig", kubeconfig};
+}
+
+void PolicyServer::list(const std::string& resource) {
+  constexpr int gone = 410;
+  const Collection of = collection_with(&Collection::resource, resource);
+  const auto& objects = objects_[resource];
+  for (bool is_whole = false; !is_whole;) {
+    Exchange request = next(resource);
+    if (request.is_watch()) {
+      request.respond(gone, failure_status(gone).dump());
+      continue;
+    }
+    std::vector<Json> page;
+    auto at = objects.lower_bound(request.parameter("continue"));
+    for (; at != objects.end() && page.size() < std::stoul(request.parameter("limit")); ++at)
+      page.push_back(at->second);
+    is_whole = at == objects.end();
+    request.respond(
+        patched(list_of(page, is_whole ? "" : at->first, of.kind), {{"apiVersion", of.api_version}}));
+  }
+}
+
+void PolicyServer::serve(const std::string& resource) {
+  list(resource);
+  watches_.insert_or_assign(resource, next(resource)).first->second.stream();
+}
+
+void PolicyServer::serve_all() {
+  for (const Collection& each : served_collections()) serve(each.resource);
+}
+
+void PolicyServer::interrupt(const std::string& resource) {
+  watches_.erase(resource);
+  next(resource).cut();
+}
+
+void PolicyServer::put(const Json& object) {
+  const bool is_new = objects_[resource_of(object)].insert_or_assign(full_name_of(object), object).second;
+  tell(is_new ? "ADDED" : "MODIFIED", object);
+}
+
+void PolicyServer::erase(const Json& object) {
+  objects_[resource_of(object)].erase(full_name_of(object));
+  tell("DELETED", object);
+}
+
+void PolicyServer::tell(const std::string& type, const Json& object) {
+  const auto watch = watches_.find(resource_of(object));
+  if (watch != watches_.end()) watch->second.send(event(type, object, ++version_));
+}
+
+// A marker follows the news on each watch, and shows in the record, which is stored after the kernel's table.
+// The pass that finds the first marker may leave a far pod's change to the next, so there are two.
+void PolicyServer::settle(const std::string& node_name) {
+  Store store{StatePaths{}.durable};
+  for (int round = 0; round < 2; ++round) {
+    const policy::Label mark{"mark", std::to_string(version_)};
+    const Labels labels{{mark.key, mark.value}};
+    put(namespace_object("marker", labels));
+    put(pod_object("marker/pod", labels, node_name));
+    put(policy_object("marker/policy", {{"podSelector", {{"matchLabels", labels}}}}));
+    const auto is_recorded = [&] {
+      const LocalPolicies* local = store.policies().value_or(nullptr);
+      return local != nullptr && contains(local->policies, "marker/policy", &policy::Policy::name) &&
+             std::ranges::any_of(local->pods, [&](const policy::Pod& pod) {
+               return contains(pod.labels, mark) && contains(pod.namespace_labels, mark);
+             });
+    };
+    if (!eventually(is_recorded)) throw std::runtime_error{"the agent does not follow its watches"};
+  }
+}
+
+}  // namespace kubenet::lab
