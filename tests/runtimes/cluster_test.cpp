@@ -1,6 +1,6 @@
 // A whole node: the kubelet on containerd's CRI, kube-proxy, and the control plane.
 
-#include "runtimes/machine.hpp"
+#include "runtimes/policy_scene.hpp"
 #include "support/far_node.hpp"
 
 namespace kubenet::lab {
@@ -17,7 +17,7 @@ spec:
   terminationGracePeriodSeconds: 0
   containers:
     - {name: web, image: "localhost/workload:1", command: [httpd, -f, -h, /www],
-       ports: [{containerPort: 80, hostPort: 8080}]}
+       ports: [{name: http, containerPort: 80, hostPort: 8080}]}
 ---
 apiVersion: v1
 kind: Service
@@ -126,6 +126,14 @@ TEST_P(KubeProxy, ServesAPodOfTheKubelet) {
   machine.sh("kubectl get services -A -o json | kubenetctl sync --services - --gate-node-ports");
   expect_gated();
   EXPECT_THAT(machine.sh("kubenetctl doctor; kubenetctl status"), testing::HasSubstr("default/web"));
+
+  const Process agent =
+      node.start({{bin_folder() / "kubenetctl", "agent", "--kubeconfig",
+                   scratch_folder / "cluster/admin.kubeconfig", "--node-name=node1", "--network-policy"}});
+  const PolicyScene scene{machine, node, outside};
+  ASSERT_NO_FATAL_FAILURE(scene.isolate()) << agent.err();
+  expect_web_reaches_itself();
+  scene.expect_only_clients_are_served();
   expect_web_leaves_nothing();
 }
 
@@ -203,6 +211,7 @@ TEST_F(Cluster, TheDaemonSetTakesANodeFromNothingToGatedServices) {
   machine.sh(
       R"(kubectl patch service web --type merge --patch '{"spec": {"loadBalancerSourceRanges": null}}')");
   EXPECT_TRUE(eventually([&] { return node_port_admits(Outside::stranger.v4, briefly); }, cluster_patience));
+  PolicyScene{machine, node, outside}.isolate();
   expect_web_leaves_nothing();
 }
 

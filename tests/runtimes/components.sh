@@ -18,7 +18,7 @@ daemon() { # PROGRAM [ARGUMENT...]
 # An image of busybox and a web page, which doubles as the sandbox image.
 pack_workload() {
   [ ! -e workload.tar ] || return 0
-  copy_busybox workload sh sleep ip httpd wget
+  copy_busybox workload sh sleep timeout ip httpd wget
   install -D -m 644 <(echo hello) workload/www/index.html
   tar -C workload -cf layer.tar .
   jq -n --arg arch "$(dpkg --print-architecture)" --arg sum "$(sha256sum < layer.tar | cut -d ' ' -f 1)" '{
