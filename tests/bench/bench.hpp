@@ -9,6 +9,13 @@ using Samples = std::vector<double>;
 double median(Samples samples);
 double milliseconds_of(const std::function<void()>& work);
 
+// Microseconds for a TCP connection to port 80, handshake and reset included: the median of 1,000.
+double connection_cost(const Host& client, const Host& server, const std::string& address);
+
+// What is measured, with few of something and with many.
+using Comparisons = std::map<std::string, std::pair<Samples, Samples>>;
+void print_comparisons(std::string_view title, const Comparisons& found);
+
 // A fresh node that this process lives on, with /var/lib/cni on the disk that holds the temporary folder.
 class Rig {
  public:
@@ -49,6 +56,7 @@ struct Bar {
 std::vector<Bar> measure_calls(Backend backend, int rounds);
 void measure_growth(int rounds);
 void measure_gates(int rounds);
+void measure_policies(int rounds);
 void measure_datapath(int rounds);
 void measure_tunnel(int rounds);
 

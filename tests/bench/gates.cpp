@@ -1,7 +1,5 @@
 #include "bench.hpp"
 
-#include <sys/socket.h>
-
 namespace kubenet::lab::bench {
 namespace {
 
@@ -28,21 +26,6 @@ double sync_services(const Rig& rig, int first, int count) {
   return milliseconds_of([&] { rig.spawn({bin_folder() / "kubenetctl", "sync", "--services", "-"}, list); });
 }
 
-// Microseconds from an outside client to a server on the node, handshake and reset included.
-double connection_cost(const Rig& rig, const Socket& server, const std::string& address) {
-  Samples each;
-  for (int i = 0; i < 1000; ++i) {
-    const Socket client{rig.outside, Protocol::tcp, "0.0.0.0"};
-    const linger reset{1, 0};
-    checked(setsockopt(client.fd(), SOL_SOCKET, SO_LINGER, &reset, sizeof reset), "setsockopt");
-    each.push_back(1000 * milliseconds_of([&] {
-                     if (!client.connect(address, 80) || !server.accept())
-                       throw std::runtime_error{"a gate refused its own range"};
-                   }));
-  }
-  return median(each);
-}
-
 double add_cost(const Rig& rig) {
   const std::string request = rig.config().dump();
   const std::vector<Pod> pods(30);
@@ -53,14 +36,9 @@ double add_cost(const Rig& rig) {
   return median(each);
 }
 
-// What is measured, with few gates and with many.
-using Comparisons = std::map<std::string, std::pair<Samples, Samples>>;
-
 void compare_gates_once(Comparisons& found) {
   const Rig rig;
   rig.node.ip("route add local 198.18.0.0/16 dev lo");
-  const Socket server{rig.node, Protocol::tcp, "0.0.0.0", 80};
-  server.listen();
   const auto connection = [](int number) {
     return fmt::format("a connection to gate {}, µs: 1 gate, 5,000", number + 1);
   };
@@ -71,14 +49,14 @@ void compare_gates_once(Comparisons& found) {
   adds.first.push_back(add_cost(rig));
   for (const int number : probed) {
     sync_services(rig, number, 1);
-    found[connection(number)].first.push_back(connection_cost(rig, server, gated_address(number)));
+    found[connection(number)].first.push_back(connection_cost(rig.outside, rig.node, gated_address(number)));
   }
   sync_services(rig, 0, 0);
   syncs.first.push_back(sync_services(rig, 0, most_gates / 10));
   sync_services(rig, 0, 0);
   syncs.second.push_back(sync_services(rig, 0, most_gates));
   for (const int number : probed)
-    found[connection(number)].second.push_back(connection_cost(rig, server, gated_address(number)));
+    found[connection(number)].second.push_back(connection_cost(rig.outside, rig.node, gated_address(number)));
   adds.second.push_back(add_cost(rig));
 }
 
@@ -87,11 +65,7 @@ void compare_gates_once(Comparisons& found) {
 void measure_gates(int rounds) {
   Comparisons found;
   for (int round = 0; round < rounds; ++round) compare_gates_once(found);
-  fmt::print("\n| gates | few | many | ratio |\n|---|--:|--:|--:|\n");
-  for (const auto& [label, both] : found) {
-    fmt::print("| {} | {:.1f} | {:.1f} | {:.2f}x |\n", label, median(both.first), median(both.second),
-               median(both.second) / median(both.first));
-  }
+  print_comparisons("gates", found);
 }
 
 }  // namespace kubenet::lab::bench

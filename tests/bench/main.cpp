@@ -16,6 +16,7 @@ void run_parts(const Arguments& arguments) {
       {"legacy", [&] { measure_calls(Backend::legacy, rounds); }},
       {"growth", [&] { measure_growth(rounds); }},
       {"gates", [&] { measure_gates(rounds); }},
+      {"policies", [&] { measure_policies(rounds); }},
       {"tunnel", [&] { measure_tunnel(rounds); }},
       {"datapath", [&] { measure_datapath(rounds); }}};
 
@@ -31,7 +32,8 @@ void run_parts(const Arguments& arguments) {
       chosen.push_back(arguments[i]);
     } else {
       throw std::runtime_error{
-          "usage: bench [--rounds N] [--chart FILE] [calls] [legacy] [growth] [gates] [tunnel] [datapath]"};
+          "usage: bench [--rounds N] [--chart FILE] [calls] [legacy] [growth] [gates] [policies] [tunnel] "
+          "[datapath]"};
     }
   }
   for (const auto& [name, measure] : parts) {

@@ -1,6 +1,7 @@
 #include "bench.hpp"
 
 #include <spawn.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -31,6 +32,30 @@ double milliseconds_of(const std::function<void()>& work) {
   const auto start = std::chrono::steady_clock::now();
   work();
   return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
+}
+
+double connection_cost(const Host& client, const Host& server, const std::string& address) {
+  const Socket listener{server, Protocol::tcp, "0.0.0.0", 80};
+  listener.listen();
+  Samples each;
+  for (int i = 0; i < 1000; ++i) {
+    const Socket socket{client, Protocol::tcp, "0.0.0.0"};
+    const linger reset{1, 0};
+    checked(setsockopt(socket.fd(), SOL_SOCKET, SO_LINGER, &reset, sizeof reset), "setsockopt");
+    each.push_back(1000 * milliseconds_of([&] {
+                     if (!socket.connect(address, 80) || !listener.accept())
+                       throw std::runtime_error{"a connection to " + address + " was refused"};
+                   }));
+  }
+  return median(each);
+}
+
+void print_comparisons(std::string_view title, const Comparisons& found) {
+  fmt::print("\n| {} | few | many | ratio |\n|---|--:|--:|--:|\n", title);
+  for (const auto& [label, both] : found) {
+    fmt::print("| {} | {:.1f} | {:.1f} | {:.2f}x |\n", label, median(both.first), median(both.second),
+               median(both.second) / median(both.first));
+  }
 }
 
 Rig::Rig(Backend backend)
