@@ -17,10 +17,11 @@ std::string module_of(const Extension& extension) {
   return "xt_" + (found == shared.end() ? extension.name : found->second);
 }
 
-std::string module_of_table(BackendKind kind, const ChainId& table) {
+std::string module_of_table(BackendKind kind, const ChainId& table, const Status& refusal) {
   if (kind == BackendKind::nft) return table.table == Table::nat ? "nft_chain_nat" : "nf_tables";
-  return fmt::format("{}table_{}", table.domain == Domain::ipv4 ? "ip" : "ip6",
-                     table_names.name(table.table));
+  const std::string_view family = table.domain == Domain::ipv4 ? "ip" : "ip6";
+  if (failed_with(refusal, ENOPROTOOPT)) return fmt::format("{}_tables", family);
+  return fmt::format("{}table_{}", family, table_names.name(table.table));
 }
 
 bool has_rules(const ChainId& chain, const Ruleset& rules, std::span<const Hook> hooks) {
@@ -51,10 +52,8 @@ Samples samples_of(BackendKind kind, const Ruleset& rules, std::span<const Hook>
   return samples;
 }
 
-Result<bool> kernel_takes(Backend& backend, const ChainId& chain, const Rule& rule) {
-  const Status written = backend.commit({{.chain = chain, .create = true, .insert = {{rule}}}});
-  if (!may_lack_module(written)) TRY(written);
-  return written.has_value();
+Status try_rule(Backend& backend, const ChainId& chain, const Rule& rule) {
+  return backend.commit({{.chain = chain, .create = true, .insert = {{rule}}}});
 }
 
 Result<Modules> try_samples(BackendKind kind, const Samples& samples) {
@@ -67,14 +66,17 @@ Result<Modules> try_samples(BackendKind kind, const Samples& samples) {
     Backend& backend = used == BackendKind::nft ? *nft : *legacy;
     if (used == BackendKind::nft && !TRY(backend.is_available())) return Modules{"nf_tables"};
     const ChainId built_in = table.sibling(table.table == Table::filter ? "INPUT" : "OUTPUT");
-    if (!TRY(kernel_takes(backend, built_in, {{}, Return{}}))) {
-      missing.insert(module_of_table(used, table));
+    const Status opened = try_rule(backend, built_in, {{}, Return{}});
+    if (may_lack_module(opened)) {
+      missing.insert(module_of_table(used, table, opened));
       continue;
     }
+    TRY(opened);
     for (const auto& [module, rule] : rules) {
-      const bool taken = TRY(kernel_takes(backend, table.sibling(module), rule));
+      const Status taken = try_rule(backend, table.sibling(module), rule);
+      if (!may_lack_module(taken)) TRY(taken);
       if (!taken) missing.insert(module);
-      has_taken_an_extension |= taken;
+      has_taken_an_extension |= taken.has_value();
     }
   }
   // Without this one, nftables refuses every extension alike.
@@ -100,10 +102,18 @@ Result<Modules> missing_modules(BackendKind kind, const Ruleset& rules, std::spa
   return missing;
 }
 
+std::string remedy_for(const Modules& missing) {
+  if (!missing.contains("ip_tables") && !missing.contains("ip6_tables")) return std::string{module_remedy};
+  return fmt::format(
+      "run \"modprobe -a {}\" and name them in /etc/modules-load.d, as the kernel does not load the legacy "
+      "tables on demand; if that fails, {}",
+      fmt::join(missing, " "), module_remedy);
+}
+
 Status require_modules(const Modules& missing) {
   if (missing.empty()) return {};
   return fail(Errc::io, "the kernel cannot load the module{} {}; {}", missing.size() == 1 ? "" : "s",
-              fmt::join(missing, ", "), module_remedy);
+              fmt::join(missing, ", "), remedy_for(missing));
 }
 
 }  // namespace kubenet::firewall

@@ -61,7 +61,7 @@ void check_kernel_modules(const Facts& facts, Findings& findings) {
     findings.push_back(
         {severity, "kernel-modules",
          fmt::format("{} cannot start, as the kernel cannot load {}", pods, fmt::join(missing, ", ")),
-         std::string{firewall::module_remedy}});
+         firewall::remedy_for(missing)});
   };
   report(Severity::fault, "pods", for_networks);
   if (!std::ranges::includes(for_networks, for_capabilities))

@@ -125,7 +125,8 @@ TEST_P(FailingNode, AMissingNetfilterModule) {
     if (backend == Backend::legacy) fail_system_call(SYS_getsockopt, get_table_info, ENOPROTOOPT);
   };
   const Reply reply{run(add)};
-  EXPECT_THAT(reply.json.value("msg", ""), HasSubstr(GetParam() == Backend::nft ? "nf_tables" : "module"))
+  EXPECT_THAT(reply.json.value("msg", ""),
+              HasSubstr(GetParam() == Backend::nft ? "nf_tables" : "modprobe -a ip_tables"))
       << reply;
   EXPECT_FALSE(pod.has_link("eth0"));
   EXPECT_THAT(node.leases(), IsEmpty());

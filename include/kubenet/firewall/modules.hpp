@@ -10,6 +10,7 @@ using Modules = std::set<std::string>;
 
 inline constexpr std::string_view module_remedy =
     "install all modules of the running kernel; RHEL 10 and its kin need the package kernel-modules-extra";
+std::string remedy_for(const Modules& missing);
 
 // The kernel has no error of its own for that: ENOENT may also mean that another program removed a rule.
 bool may_lack_module(const Status& written);
