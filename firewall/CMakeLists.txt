@@ -12,3 +12,8 @@ target_compile_definitions(kubenet_firewall PRIVATE IP4TC_LIBRARY="${IP4TC_LIBRA
 set_property(TARGET archive::nftnl PROPERTY INTERFACE_LINK_LIBRARIES kubenet_netlink)
 
 target_link_libraries(kubenet_firewall PUBLIC kubenet_base PRIVATE kubenet_netlink archive::nftnl ${CMAKE_DL_LIBS})
+
+# A library of its own, so that no unity build puts it into the plugin.
+add_library(kubenet_wording STATIC nft/operands.cpp nft/wording.cpp)
+target_include_directories(kubenet_wording PRIVATE .)
+target_link_libraries(kubenet_wording PUBLIC kubenet_firewall PRIVATE kubenet_netlink archive::nftnl)

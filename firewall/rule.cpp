@@ -68,6 +68,9 @@ std::string match_words(const Match& match) {
           [&](const ConnectionMark& m) { return option("connmark", m.sense, "--mark", bits(m.value)); },
           [](const Confirmed& m) { return option("conntrack", m.sense, "--ctstatus", "CONFIRMED"); },
           [](const LocalDestination& m) { return option("addrtype", m.sense, "--dst-type", "LOCAL"); },
+          [](const WithinRate& m) {
+            return fmt::format("-m limit --limit {}/sec --limit-burst {}", m.value.per_second, m.value.burst);
+          },
           [](const SourceMac& m) { return option("", m.sense, "--mac-source", m.value); },
           [](const DestinationMac& m) { return option("", m.sense, "--mac-destination", m.value); },
           [](const SentToHost& m) { return option("", m.sense, "--pkt-type", "host"); },
@@ -86,6 +89,9 @@ std::string target_words(const Target& target) {
           [](const MarkPacket& t) { return fmt::format("MARK --set-xmark {:#x}/{:#x}", t.value, t.mask); },
           [](const MarkConnection& t) {
             return fmt::format("CONNMARK --set-xmark {:#x}/{:#x}", t.value, t.mask);
+          },
+          [](const Log& t) {
+            return fmt::format("NFLOG --nflog-prefix {} --nflog-group {}", printable(t.prefix), t.group);
           },
           [](const Dnat& t) {
             const std::string host =

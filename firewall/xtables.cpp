@@ -7,11 +7,13 @@
 
 #include <linux/netfilter/nf_nat.h>
 #include <linux/netfilter/x_tables.h>
+#include <linux/netfilter/xt_NFLOG.h>
 #include <linux/netfilter/xt_addrtype.h>
 #include <linux/netfilter/xt_comment.h>
 #include <linux/netfilter/xt_connmark.h>
 #include <linux/netfilter/xt_conntrack.h>
 #include <linux/netfilter/xt_iprange.h>
+#include <linux/netfilter/xt_limit.h>
 #include <linux/netfilter/xt_mark.h>
 #include <linux/netfilter/xt_sctp.h>
 #include <linux/netfilter/xt_tcpudp.h>
@@ -99,6 +101,20 @@ Extension encode_local_destination(Sense sense) {
   });
 }
 
+Extension encode_rate(Rate rate) {
+  return extension<xt_rateinfo>("limit", 0, [&](xt_rateinfo& info) {
+    info.avg = XT_LIMIT_SCALE / std::max(rate.per_second, 1U);
+    info.burst = rate.burst;
+  });
+}
+
+Extension encode_log(const Log& target) {
+  return extension<xt_nflog_info>("NFLOG", 0, [&](xt_nflog_info& info) {
+    info.group = target.group;
+    target.prefix.copy(info.prefix, sizeof info.prefix - 1);
+  });
+}
+
 Extension encode_masquerade(Family family) {
   if (family == Family::ipv6) return extension<nf_nat_range>("MASQUERADE", 0, [](nf_nat_range&) {});
   return extension<nf_nat_ipv4_multi_range_compat>("MASQUERADE", 0, [](auto& info) { info.rangesize = 1; });
@@ -136,6 +152,10 @@ Match nearest_match(const Extension& extension, Family family) {
   if (name == "iprange") return span_in(info_in<xt_iprange_mtinfo>(extension), family);
   if (name == "addrtype")
     return LocalDestination{{}, sense_of(info_in<xt_addrtype_info_v1>(extension).flags != 0)};
+  if (name == "limit") {
+    const auto info = info_in<xt_rateinfo>(extension);
+    return WithinRate{{XT_LIMIT_SCALE / std::max(info.avg, 1U), info.burst}};
+  }
   if (name == "conntrack") {
     const auto info = info_in<xt_conntrack_mtinfo3>(extension);
     const Sense sense = sense_of(info.invert_flags != 0);
@@ -160,6 +180,10 @@ Target nearest_target(const Extension& extension, Family family) {
     const auto info = info_in<nf_nat_range2>(extension);
     return Dnat{load_address(info.min_addr, family), ntohs(info.min_proto.all)};
   }
+  if (extension.name == "NFLOG") {
+    const auto info = info_in<xt_nflog_info>(extension);
+    if (info.prefix[0] != 0) return Log{info.group, text_of(bytes_of(info.prefix))};
+  }
   const auto mark = info_in<xt_mark_tginfo2>(extension);  // CONNMARK starts with the same members
   if (extension.name == "MARK") return MarkPacket{mark.mark, mark.mask};
   if (extension.name == "CONNMARK") return MarkConnection{mark.mark, mark.mask};
@@ -183,6 +207,7 @@ std::optional<Extension> encode_match(const Match& match) {
                  [](const PacketMark& m) -> Encoded { return encode_mark("mark", m.value, m.sense); },
                  [](const ConnectionMark& m) -> Encoded { return encode_mark("connmark", m.value, m.sense); },
                  [](const LocalDestination& m) -> Encoded { return encode_local_destination(m.sense); },
+                 [](const WithinRate& m) -> Encoded { return encode_rate(m.value); },
                  [](const auto&) -> Encoded { return std::nullopt; }},
       match);
 }
@@ -190,6 +215,7 @@ std::optional<Extension> encode_match(const Match& match) {
 std::optional<Extension> encode_target(const Target& target, Family family) {
   if (std::holds_alternative<Masquerade>(target)) return encode_masquerade(family);
   if (const auto* dnat = std::get_if<Dnat>(&target)) return encode_dnat(*dnat);
+  if (const auto* log = std::get_if<Log>(&target)) return encode_log(*log);
   if (const auto* mark = std::get_if<MarkPacket>(&target)) {
     return extension<xt_mark_tginfo2>("MARK", 2, [&](xt_mark_tginfo2& info) {
       info = {mark->value, mark->mask};

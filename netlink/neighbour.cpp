@@ -61,6 +61,16 @@ Result<std::optional<Neighbour>> find_neighbour(Socket& socket, const Neighbour&
   return found;
 }
 
+Result<bool> is_unanswered(Socket& socket, LinkIndex link, const IpAddress& address) {
+  bool unanswered = false;
+  const Message request = neighbour_request(RTM_GETNEIGH, {Neighbour::Table::neighbours, link, address});
+  const Status asked = socket.request(request, [&](const nlmsghdr& reply) {
+    unanswered = (Reply<ndmsg>{reply}.header.ndm_state & (NUD_INCOMPLETE | NUD_FAILED)) != 0;
+  });
+  TRY(in_context(ignoring(asked, ENOENT), "look up the neighbour {}", address));
+  return unanswered;
+}
+
 Status set_neighbour(Socket& socket, const Neighbour& entry) {
   return in_context(socket.request(neighbour_request(RTM_NEWNEIGH, entry)), "add the {}", entry);
 }

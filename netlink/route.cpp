@@ -78,14 +78,23 @@ Message route_request(int type, int flags, const Route& route) {
   return message;
 }
 
+Message lookup_request(const RouteQuery& query, unsigned flags) {
+  const auto bits = static_cast<std::uint8_t>(query.destination.bits());
+  Message message{RTM_GETROUTE, 0,
+                  rtmsg{.rtm_family = address_family(query.destination.family()),
+                        .rtm_dst_len = bits,
+                        .rtm_src_len = query.source ? bits : std::uint8_t{0},
+                        .rtm_flags = flags}};
+  message.put_bytes(RTA_DST, query.destination.bytes());
+  if (query.source) message.put_bytes(RTA_SRC, query.source->bytes());
+  message.put(RTA_IIF, query.in);
+  if (query.mark != 0) message.put(RTA_MARK, query.mark);
+  return message;
+}
+
 // Hands over the kernel's routing decision for an address, if packets to it go anywhere.
 Status look_up(Socket& socket, const IpAddress& address, unsigned flags, const Socket::Handler& handler) {
-  Message message{RTM_GETROUTE, 0,
-                  rtmsg{.rtm_family = address_family(address.family()),
-                        .rtm_dst_len = static_cast<std::uint8_t>(address.bits()),
-                        .rtm_flags = flags}};
-  message.put_bytes(RTA_DST, address.bytes());
-  const Status found = socket.request(message, handler);
+  const Status found = socket.request(lookup_request({address}, flags), handler);
   // No route, an unreachable, prohibit or blackhole route, and no such family.
   return in_context(ignoring(found, ENETUNREACH, EHOSTUNREACH, EACCES, EINVAL, EOPNOTSUPP), "route {}",
                     address);
@@ -138,6 +147,22 @@ Result<std::optional<Route>> route_to(Socket& socket, const IpAddress& address) 
     if (hops && !hops->empty()) route = hops->front();
   }));
   return route;
+}
+
+Result<std::optional<Route>> route_for(Socket& socket, const RouteQuery& query) {
+  const Family family = query.destination.family();
+  const auto ask = [&](unsigned flags) -> Result<std::optional<Route>> {
+    std::optional<Route> route;
+    TRY(socket.request(lookup_request(query, flags), [&](const nlmsghdr& reply) {
+      if (const auto hops = read_routes(reply, family); hops && !hops->empty()) route = hops->front();
+    }));
+    return route;
+  };
+  std::optional<Route> taken = TRY(ask(family == Family::ipv4 ? RTM_F_LOOKUP_TABLE : 0));
+  // That answer is about the one address.
+  const std::optional<Route> listed = TRY(ask(RTM_F_FIB_MATCH));
+  if (taken && listed) taken->destination = listed->destination;
+  return taken;
 }
 
 Result<bool> is_local(Socket& socket, const IpAddress& address) {

@@ -15,35 +15,11 @@
 namespace kubenet::firewall::nft {
 namespace {
 
-Bytes attribute_bytes(const nftnl_expr* expression, std::uint16_t attribute) {
-  std::uint32_t size = 0;
-  const void* data = nftnl_expr_get(expression, attribute, &size);
-  return data == nullptr ? Bytes{} : bytes_at(data, size);
-}
-
-std::string_view attribute_text(const nftnl_expr* expression, std::uint16_t attribute) {
-  const char* text = nftnl_expr_get_str(expression, attribute);
-  return text == nullptr ? "" : text;
-}
-
 Extension extension_in(const nftnl_expr* expression) {
   const Bytes info = attribute_bytes(expression, NFTNL_EXPR_MT_INFO);
   return {std::string{attribute_text(expression, NFTNL_EXPR_MT_NAME)},
           static_cast<std::uint8_t>(nftnl_expr_get_u32(expression, NFTNL_EXPR_MT_REV)),
           {info.begin(), info.end()}};
-}
-
-Target verdict_in(const nftnl_expr* immediate) {
-  const std::string_view chain = attribute_text(immediate, NFTNL_EXPR_IMM_CHAIN);
-  switch (static_cast<int>(nftnl_expr_get_u32(immediate, NFTNL_EXPR_IMM_VERDICT))) {
-    case NF_ACCEPT: return Accept{};
-    case NF_DROP: return Drop{};
-    case NFT_RETURN: return Return{};
-    case NFT_JUMP: return Jump{chain};
-    case NFT_GOTO: return Jump::go_to(chain);
-    case NFT_CONTINUE: return Opaque{};
-    default: return Opaque{"verdict"};
-  }
 }
 
 // Native expressions that only test a packet, or count or copy it.
@@ -56,19 +32,16 @@ bool decides_nothing(const nftnl_expr* expression, std::string_view kind) {
          nftnl_expr_get_u32(expression, NFTNL_EXPR_LOOKUP_DREG) != NFT_REG_VERDICT;
 }
 
-std::string comment_in(const nftnl_rule& rule) {
-  std::string comment;
-  std::uint32_t size = 0;
-  const void* data = nftnl_rule_get_data(&rule, NFTNL_RULE_USERDATA, &size);
-  if (data == nullptr) return comment;
-  const auto take = [](const nftnl_udata* item, void* into) {
-    if (nftnl_udata_type(item) == NFTNL_UDATA_RULE_COMMENT) {
-      *static_cast<std::string*>(into) = text_of(bytes_at(nftnl_udata_get(item), nftnl_udata_len(item)));
-    }
-    return 0;
-  };
-  nftnl_udata_parse(data, size, take, &comment);
-  return comment;
+// iptables writes these two natively from version 1.8.8.
+bool is_plain_rate(const nftnl_expr* expression, std::string_view kind) {
+  return kind == "limit" && nftnl_expr_get_u64(expression, NFTNL_EXPR_LIMIT_UNIT) == 1 &&
+         nftnl_expr_get_u32(expression, NFTNL_EXPR_LIMIT_TYPE) == NFT_LIMIT_PKTS &&
+         nftnl_expr_get_u32(expression, NFTNL_EXPR_LIMIT_FLAGS) == 0;
+}
+
+bool is_group_log(const nftnl_expr* expression, std::string_view kind) {
+  return kind == "log" && nftnl_expr_is_set(expression, NFTNL_EXPR_LOG_GROUP) &&
+         nftnl_expr_is_set(expression, NFTNL_EXPR_LOG_PREFIX);
 }
 
 // Follows what the expressions load, and turns each comparison into a match.
@@ -102,7 +75,9 @@ class Decoder {
   }
 
   StoredRule finish(const nftnl_rule& rule) && {
-    if (parts_.comment.empty()) parts_.comment = comment_in(rule);
+    std::uint32_t size = 0;
+    const void* notes = nftnl_rule_get_data(&rule, NFTNL_RULE_USERDATA, &size);
+    if (parts_.comment.empty() && notes != nullptr) parts_.comment = comment_in(bytes_at(notes, size));
     return {std::move(parts_).finish(), RuleHandle{nftnl_rule_get_u64(&rule, NFTNL_RULE_HANDLE)}, packets_};
   }
 
@@ -125,6 +100,12 @@ class Decoder {
     } else if (kind == "immediate") {
       constants_[nftnl_expr_get_u32(expression, NFTNL_EXPR_IMM_DREG)] =
           attribute_bytes(expression, NFTNL_EXPR_IMM_DATA);
+    } else if (is_plain_rate(expression, kind)) {
+      const auto rate = static_cast<std::uint32_t>(nftnl_expr_get_u64(expression, NFTNL_EXPR_LIMIT_RATE));
+      parts_.matches.emplace_back(WithinRate{{rate, nftnl_expr_get_u32(expression, NFTNL_EXPR_LIMIT_BURST)}});
+    } else if (is_group_log(expression, kind)) {
+      parts_.target = Log{nftnl_expr_get_u16(expression, NFTNL_EXPR_LOG_GROUP),
+                          std::string{attribute_text(expression, NFTNL_EXPR_LOG_PREFIX)}};
     } else if (auto target = native_target(expression, kind)) {
       parts_.target = std::move(*target);
       note_native_form();

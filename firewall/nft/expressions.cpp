@@ -1,5 +1,9 @@
 #include "nft/expressions.hpp"
 
+#include <netinet/in.h>
+
+#include <linux/netfilter.h>
+
 #include <stdexcept>
 
 namespace kubenet::firewall::nft {
@@ -65,6 +69,42 @@ Owned<nftnl_udata_buf> comment_data(const std::string& comment) {
   if (!nftnl_udata_put_strz(data.get(), NFTNL_UDATA_RULE_COMMENT, comment.c_str()))
     throw std::length_error("a comment is too long");
   return data;
+}
+
+std::string comment_in(Bytes user_data) {
+  std::string comment;
+  const auto take = [](const nftnl_udata* item, void* into) {
+    if (nftnl_udata_type(item) == NFTNL_UDATA_RULE_COMMENT) {
+      *static_cast<std::string*>(into) = text_of(bytes_at(nftnl_udata_get(item), nftnl_udata_len(item)));
+    }
+    return 0;
+  };
+  nftnl_udata_parse(user_data.data(), static_cast<std::uint32_t>(user_data.size()), take, &comment);
+  return comment;
+}
+
+Bytes attribute_bytes(const nftnl_expr* expression, std::uint16_t attribute) {
+  std::uint32_t size = 0;
+  const void* data = nftnl_expr_get(expression, attribute, &size);
+  return data == nullptr ? Bytes{} : bytes_at(data, size);
+}
+
+std::string_view attribute_text(const nftnl_expr* expression, std::uint16_t attribute) {
+  const char* text = nftnl_expr_get_str(expression, attribute);
+  return text == nullptr ? "" : text;
+}
+
+Target verdict_in(const nftnl_expr* immediate) {
+  const std::string_view chain = attribute_text(immediate, NFTNL_EXPR_IMM_CHAIN);
+  switch (static_cast<int>(nftnl_expr_get_u32(immediate, NFTNL_EXPR_IMM_VERDICT))) {
+    case NF_ACCEPT: return Accept{};
+    case NF_DROP: return Drop{};
+    case NFT_RETURN: return Return{};
+    case NFT_JUMP: return Jump{chain};
+    case NFT_GOTO: return Jump::go_to(chain);
+    case NFT_CONTINUE: return Opaque{};
+    default: return Opaque{"verdict"};
+  }
 }
 
 void for_each_expression(const nftnl_rule& rule, const std::function<void(const nftnl_expr*)>& visit) {

@@ -32,6 +32,13 @@ void set_bytes(nftnl_expr* expression, std::uint16_t attribute, Bytes bytes);
 
 // For a rule or an element of a set.
 Owned<nftnl_udata_buf> comment_data(const std::string& comment);
+std::string comment_in(Bytes user_data);
+
+// Both are empty where the attribute is absent.
+Bytes attribute_bytes(const nftnl_expr* expression, std::uint16_t attribute);
+std::string_view attribute_text(const nftnl_expr* expression, std::uint16_t attribute);
+
+Target verdict_in(const nftnl_expr* immediate);
 
 void for_each_expression(const nftnl_rule& rule, const std::function<void(const nftnl_expr*)>& visit);
 

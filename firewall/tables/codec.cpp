@@ -45,6 +45,26 @@ class StepWriter {
     out_.compare(NFT_CMP_LTE, step.last.bytes());
   }
 
+  void operator()(const Carries& step) {
+    out_.load_payload(NFT_PAYLOAD_TRANSPORT_HEADER, step.offset, step.value.bytes().size());
+    out_.compare(Sense::is, step.value.bytes());
+  }
+
+  void operator()(const LogSome& step) {
+    nftnl_expr* limit = add_with("limit", {{NFTNL_EXPR_LIMIT_BURST, step.burst}});
+    nftnl_expr_set_u64(limit, NFTNL_EXPR_LIMIT_RATE, step.per_second);
+    nftnl_expr_set_u64(limit, NFTNL_EXPR_LIMIT_UNIT, 1);
+    nftnl_expr* log = out_.add("log");
+    nftnl_expr_set_u16(log, NFTNL_EXPR_LOG_GROUP, step.group);
+    nftnl_expr_set_str(log, NFTNL_EXPR_LOG_PREFIX, std::string{step.prefix}.c_str());
+  }
+
+  void operator()(const Trace& /*step*/) {
+    nft::set_bytes(add_with("immediate", {{NFTNL_EXPR_IMM_DREG, NFT_REG_1}}), NFTNL_EXPR_IMM_DATA,
+                   bytes_of(std::uint8_t{1}));
+    add_with("meta", {{NFTNL_EXPR_META_KEY, NFT_META_NFTRACE}, {NFTNL_EXPR_META_SREG, NFT_REG_1}});
+  }
+
   void operator()(const IsEstablished& /*step*/) {
     test_state(NF_CT_STATE_BIT(IP_CT_ESTABLISHED) | NF_CT_STATE_BIT(IP_CT_RELATED));
   }

@@ -53,12 +53,23 @@ Status plan_sets(const Reading& actual, const Table& desired, Edits& edits) {
   return {};
 }
 
+bool has_rules(std::span<const std::string> actual, std::span<const Rule> desired) {
+  for (const Rule& rule : desired) {
+    if (!actual.empty() && actual.front() == fingerprint(rule)) {
+      actual = actual.subspan(1);
+    } else if (!rule.only_logs()) {
+      return false;
+    }
+  }
+  return actual.empty();
+}
+
 void plan_chains(const Reading& actual, const Table& desired, Edits& edits) {
   for (const auto& [name, chain] : desired.chains) {
     const auto found = actual.chains.find(name);
     if (found == actual.chains.end()) {
       edits.new_chains.push_back(name);
-    } else if (!std::ranges::equal(found->second.rules, chain.rules, {}, {}, fingerprint)) {
+    } else if (!has_rules(found->second.rules, chain.rules)) {
       edits.refilled_chains.push_back(name);
       if (found->second.rules.size() == chain.rules.size()) edits.perhaps_reworded.push_back(name);
     }

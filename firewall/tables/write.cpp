@@ -9,15 +9,17 @@
 namespace kubenet::firewall::tables {
 namespace {
 
+enum class Logs { written, left_out };
+
 class Writer {
  public:
-  explicit Writer(const Table& table) : table_(&table), id_(table.id) {}
+  Writer(const Table& table, Logs logs) : table_(&table), id_(table.id), logs_(logs) {}
 
   // Each thing comes before what refers to it, and goes after.
   nft::Batch write(const Edits& edits) && {
     batch_.begin();
     if (edits.remove_table) put(NFT_MSG_DELTABLE, 0, table_named(id_));
-    if (edits.create_table) put(NFT_MSG_NEWTABLE, NLM_F_CREATE, table_named(id_));
+    if (edits.create_table) add_table();
     for (const std::string& name : edits.new_chains) add_chain(name);
     for (const auto* names : {&edits.refilled_chains, &edits.surplus_chains}) {
       for (const std::string& name : *names) put(NFT_MSG_DELRULE, 0, rules_of(id_, name));
@@ -37,6 +39,12 @@ class Writer {
     batch_.put(type, family_number(id_.layer), flags, object);
   }
 
+  void add_table() {
+    const auto table = table_named(id_);
+    if (table_->is_transient) nftnl_table_set_u32(table.get(), NFTNL_TABLE_FLAGS, NFT_TABLE_F_OWNER);
+    put(NFT_MSG_NEWTABLE, NLM_F_CREATE, table);
+  }
+
   void add_chain(const std::string& name) {
     const auto chain = chain_named(id_, name);
     if (const auto& hook = table_->chains.at(name).hook) {
@@ -49,6 +57,7 @@ class Writer {
 
   void add_rules(const std::string& name) {
     for (const Rule& rule : table_->chains.at(name).rules) {
+      if (rule.only_logs() && logs_ == Logs::left_out) continue;
       const auto object = rules_of(id_, name);
       encode_rule(rule, *object);
       put(NFT_MSG_NEWRULE, NLM_F_CREATE | NLM_F_APPEND, object);
@@ -81,26 +90,30 @@ class Writer {
 
   const Table* table_;
   TableId id_;
+  Logs logs_;
   nft::Batch batch_;
 };
 
-Status commit(NftConnection& connection, const Table& desired, const Edits& edits) {
+Status commit(NftConnection& connection, const Table& desired, const Edits& edits, Logs logs) {
   if (edits.empty()) return {};
   const bool deletes =
       edits.remove_table || !edits.refilled_chains.empty() || !edits.surplus_chains.empty() ||
       !edits.surplus_sets.empty() ||
       std::ranges::any_of(edits.sets, [](const auto& set) { return !set.second.erase.empty(); });
-  return in_context(connection.commit(Writer{desired}.write(edits), deletes), "write the {}", desired.id);
+  return in_context(connection.commit(Writer{desired, logs}.write(edits), deletes), "write the {}",
+                    desired.id);
 }
 
 }  // namespace
 
 // A flush by another program between the reading and the commit spoils the commit, which then changes
-// nothing. So does a missing module, but every time.
+// nothing. So does a missing module, but every time. The last tries do without the rules that log, in case
+// the module is theirs.
 Result<Edits> Tables::converge(const Table& desired) {
-  for (int tries_left = 3;; --tries_left) {
+  for (int tries_left = 4;; --tries_left) {
     Edits edits = TRY(plan(desired));
-    const Status written = commit(*connection_, desired, edits);
+    const Status written =
+        commit(*connection_, desired, edits, tries_left > 1 ? Logs::written : Logs::left_out);
     if (written) return edits;
     if (!failed_with(written, ENOENT, EEXIST, EOPNOTSUPP, EAFNOSUPPORT)) return Failure{written.error()};
     if (tries_left == 0) {

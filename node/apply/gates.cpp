@@ -2,12 +2,14 @@
 #include "kubenet/node/apply/applier.hpp"
 #include "kubenet/node/apply/sysctls.hpp"
 #include "kubenet/node/desired/chains.hpp"
+#include "kubenet/node/model/refusal.hpp"
 
 namespace kubenet {
 
 Result<Facts> Applier::facts_for_gates() {
   Facts facts{.has_ipv6 = kernel_has_ipv6()};
   facts.addresses = TRY(node_->addresses(records_.networks));
+  facts.gates_log = file_exists(refusal::gate_log_note(node_->paths().runtime));
   return facts;
 }
 

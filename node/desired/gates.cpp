@@ -241,9 +241,9 @@ std::span<const Family> kernel_families(const Facts& facts) {
   return std::span{both_families}.first(facts.has_ipv6 ? 2 : 1);
 }
 
-void add_drop_chain_if_gated(Ruleset& rules, Family family, MarkBits bits) {
+void add_drop_chain_if_gated(Ruleset& rules, Family family, MarkBits bits, const Facts& facts) {
   if (rules.chains.contains(chains::id(family, Table::mangle, chains::gates)))
-    features::gate_drop_chain(rules, family, bits);
+    features::gate_drop_chain(rules, family, bits, facts.gates_log);
 }
 
 }  // namespace
@@ -262,7 +262,7 @@ Goal all_gates(const Records& records, const Facts& facts) {
                                                                                 facts);
     for (const auto& [name, gates] : records.gates)
       GateWriter{owners::gates(name), family, false}.add_all(rules, gates, facts);
-    add_drop_chain_if_gated(rules, family, records.mark_bits());
+    add_drop_chain_if_gated(rules, family, records.mark_bits(), facts);
   }
   std::set<Owner> known{owners::node()};
   if (records.services) known.insert(owners::services());
@@ -287,7 +287,7 @@ Goal amended_gates(std::span<const Gate> before, bool node_ports, const scopes::
     goal.also.push_back(writer.branch_chain(""));
     if (!tree_changes) continue;
     writer.add_changed_branches(goal, before, amendment);
-    add_drop_chain_if_gated(goal.rules, family, bits);
+    add_drop_chain_if_gated(goal.rules, family, bits, facts);
   }
   return goal;
 }

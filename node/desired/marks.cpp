@@ -1,4 +1,5 @@
 #include "kubenet/node/desired/features.hpp"
+#include "kubenet/node/model/refusal.hpp"
 
 // A packet's mark alone proves nothing: WireGuard's usual 51820 holds both default bits. So the chains
 // mark the connection as well, and only packets with both marks are acted on.
@@ -47,8 +48,12 @@ void util_chains(Ruleset& rules, Family family, MarkBits bits) {
 }
 
 // Drops there and then, as any later rule could wipe the mark.
-void gate_drop_chain(Ruleset& rules, Family family, MarkBits bits) {
+void gate_drop_chain(Ruleset& rules, Family family, MarkBits bits, bool logs) {
   Chain chain = marking_chain(family, Table::mangle, chains::kube_mark_drop, bits.drop_mask());
+  if (logs) {
+    chain.add({WithinRate{{refusal::logged_per_second, refusal::logged_at_once}}},
+              Log{refusal::log_group, std::string{refusal::cause_names.name(refusal::Cause::gate)}});
+  }
   chain.add({}, Drop{});
   rules.add(std::move(chain));
 }

@@ -3,6 +3,7 @@
 #include "kubenet/base/hash.hpp"
 #include "kubenet/node/desired/policy_table.hpp"
 #include "neighbour_discovery.hpp"
+#include "refusal_log.hpp"
 
 namespace kubenet {
 namespace {
@@ -36,7 +37,7 @@ tables::Chain entry_chain(tables::Hook hook, std::span<const Direction> directio
 }
 
 // What always passes is looked for only here, so that an admitted packet does not pay for it.
-tables::Chain refusal() {
+tables::Chain refusing(Direction direction) {
   using namespace tables;
   Chain chain;
   for (const Family family : both_families) {
@@ -46,6 +47,8 @@ tables::Chain refusal() {
          "a pod reaches itself"});
   }
   append(chain.rules, neighbour_discovery(Layer::inet, Verdict::back()));
+  chain.rules.push_back(
+      log_refusal(direction == Direction::egress ? refusal::Cause::egress : refusal::Cause::ingress));
   chain.rules.push_back({{Count{}, Verdict::drop()}});
   return chain;
 }
@@ -58,7 +61,7 @@ void add_fixed_parts(tables::Table& table) {
   table.chains["input"] = entry_chain({HookPoint::input, 110}, std::array{Direction::egress});
   table.chains["output"] = entry_chain({HookPoint::output, -5}, policy::both_directions);
   for (const Direction direction : policy::both_directions)
-    table.chains[refusal_chain(direction)] = refusal();
+    table.chains[refusal_chain(direction)] = refusing(direction);
   for (const Family family : both_families) {
     table.sets[set_name(selves_stem, family)] = {{source_of(family), destination_of(family)}};
     for (const Direction direction : policy::both_directions) {

@@ -3,6 +3,7 @@
 #include "kubenet/node/desired/bridge_tables.hpp"
 #include "kubenet/node/desired/policy_table.hpp"
 #include "neighbour_discovery.hpp"
+#include "refusal_log.hpp"
 
 #include <linux/if_ether.h>
 
@@ -119,7 +120,8 @@ Table empty_ports_table() {
   append(strict, ipv4_checks());
   append(strict, ipv6_checks());
   strict.push_back({{Verdict::go_to(spoofed_chain)}});
-  table.chains[std::string{spoofed_chain}].rules = {{{Count{}, Verdict::drop()}}};
+  table.chains[std::string{spoofed_chain}].rules = {log_refusal(refusal::Cause::spoof),
+                                                    {{Count{}, Verdict::drop()}}};
 
   table.sets[checks] = {{Field::in_link}, Set::Kind::verdicts};
   table.sets[macs] = {{Field::in_link, Field::source_mac}};

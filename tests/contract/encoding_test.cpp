@@ -43,6 +43,8 @@ class Encoding : public Tables {
         {{{ConnectionMark{8}}, MarkConnection::set(8)},
          "-m connmark --mark 0x8/0x8 -j CONNMARK --set-xmark 0x8/0x8"},
         {{{LocalDestination{}}, Masquerade{}}, "-m addrtype --dst-type LOCAL -j MASQUERADE"},
+        {{{WithinRate{{500, 1000}}}, Log{7, "gate"}},
+         "-m limit --limit 500/sec --limit-burst 1000 -j NFLOG --nflog-prefix gate --nflog-group 7"},
         {{{}, Return{}, "kubenet:a note"}, R"(-m comment --comment "kubenet:a note" -j RETURN)"},
     };
   }

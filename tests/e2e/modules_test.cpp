@@ -31,6 +31,22 @@ class MissingModules : public BackendTest {
 };
 ON_BOTH_BACKENDS(MissingModules);
 
+TEST_P(MissingModules, ForLoggingCostNoRefusal) {
+  const Json config = dual_stack(patched(customers_only(), {{"ipSpoofCheck", true}}));
+  Pod pod;
+  pod.config = config;
+  const Reply added{
+      Stepper{node.plugin("ADD", &pod, config.dump())}.finish_without({"log", "limit", "NFLOG"})};
+  ASSERT_TRUE(added.accepted());
+  pod.result = added.json;
+  EXPECT_THAT(node.sh("nft list chain bridge kubenet-ports spoofed"),
+              AllOf(HasSubstr("drop"), testing::Not(HasSubstr("log"))));
+  EXPECT_TRUE(node.check(pod).accepted());
+  ASSERT_TRUE(arrives({pod, pod_gateway.v4, node}));
+  pod.ip("address add 10.244.0.99/24 dev eth0");
+  EXPECT_TRUE(blocked({pod, pod_gateway.v4, node, 80, "10.244.0.99"}));
+}
+
 TEST_P(MissingModules, AreALastingErrorThatStatusAndDoctorForesee) {
   const Json config = dual_stack(customers_only());
   for (const std::string extension : {"MASQUERADE", "conntrack", "iprange", "connmark"}) {

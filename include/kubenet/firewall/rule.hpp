@@ -59,6 +59,13 @@ struct PortSpan {
   bool operator==(const PortSpan&) const = default;
 };
 
+struct Rate {
+  std::uint32_t per_second;
+  std::uint32_t burst;
+
+  bool operator==(const Rate&) const = default;
+};
+
 // Connection states, with the values of xt_conntrack.
 enum class State : std::uint16_t {
   invalid = 0x1,
@@ -85,6 +92,7 @@ using PacketMark = Comparison<struct PacketMarkTag, std::uint32_t>;          // 
 using ConnectionMark = Comparison<struct ConnectionMarkTag, std::uint32_t>;  // all of these bits
 using Confirmed = Comparison<struct ConfirmedTag, std::monostate>;           // an earlier packet got through
 using LocalDestination = Comparison<struct LocalDestinationTag, std::monostate>;
+using WithinRate = Comparison<struct WithinRateTag, Rate>;                // cannot be negated
 using SourceMac = Comparison<struct SourceMacTag, MacAddress>;            // bridge domain only
 using DestinationMac = Comparison<struct DestinationMacTag, MacAddress>;  // bridge domain only
 using SentToHost = Comparison<struct SentToHostTag, std::monostate>;      // bridge domain only
@@ -102,7 +110,7 @@ inline const Opaque native_form{"nftables"};
 
 using Match = std::variant<Source, Destination, InLink, OutLink, IpProtocol, DestinationPorts, SourceSpan,
                            DestinationSpan, ConnectionState, PacketMark, ConnectionMark, Confirmed,
-                           LocalDestination, SourceMac, DestinationMac, SentToHost, Opaque>;
+                           LocalDestination, WithinRate, SourceMac, DestinationMac, SentToHost, Opaque>;
 
 template <typename Tag>
 struct Verdict {
@@ -147,7 +155,16 @@ struct Dnat {
   bool operator==(const Dnat&) const = default;
 };
 
-using Target = std::variant<Accept, Drop, Return, Jump, Masquerade, Dnat, MarkPacket, MarkConnection, Opaque>;
+// Copies the packet to whoever listens to a group of NFLOG, and lets it go on.
+struct Log {
+  std::uint16_t group;
+  std::string prefix;
+
+  bool operator==(const Log&) const = default;
+};
+
+using Target =
+    std::variant<Accept, Drop, Return, Jump, Masquerade, Dnat, MarkPacket, MarkConnection, Log, Opaque>;
 
 // Rules that mean the same are equal, whichever back end or version of iptables stored them.
 class Rule {

@@ -27,6 +27,9 @@ Result<std::vector<Neighbour>> list_neighbours(Socket& socket, LinkIndex link);
 // EOPNOTSUPP.
 Result<std::optional<Neighbour>> find_neighbour(Socket& socket, const Neighbour& like);
 
+// Whether the kernel is asking for the MAC of this address in vain, or has given up.
+Result<bool> is_unanswered(Socket& socket, LinkIndex link, const IpAddress& address);
+
 // In place of any entry with the same key.
 Status set_neighbour(Socket& socket, const Neighbour& entry);
 Status delete_neighbour(Socket& socket, const Neighbour& entry);

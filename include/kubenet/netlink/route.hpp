@@ -55,6 +55,19 @@ Status delete_route(Socket& socket, const Route& route);
 // Nothing if they are delivered here or nowhere.
 Result<std::optional<Route>> route_to(Socket& socket, const IpAddress& address);
 
+// What routing rules and the source check can know of a packet.
+struct RouteQuery {
+  IpAddress destination;
+  std::optional<IpAddress> source;
+  std::optional<LinkIndex> in;
+  std::uint32_t mark = 0;
+};
+
+// The route that such a packet takes, with the next hop that it is dealt; nothing if it is delivered here.
+// The kernel's refusal is the error: ENETUNREACH for no route, and EHOSTUNREACH, EACCES or EINVAL for an
+// unreachable, prohibit or blackhole route.
+Result<std::optional<Route>> route_for(Socket& socket, const RouteQuery& query);
+
 // Whether packets to this address are delivered here.
 Result<bool> is_local(Socket& socket, const IpAddress& address);
 

@@ -68,6 +68,7 @@ class Value {
   static Value byte(std::uint8_t number) { return Value{bytes_of(number)}; }
   static Value word(std::uint16_t number);
   static Value three_bytes(std::uint32_t number);
+  static Value of(Bytes bytes) { return Value{bytes}; }
 
   [[nodiscard]] Bytes bytes() const { return bytes_at(bytes_.data(), bytes_.size()); }
 
@@ -111,18 +112,21 @@ struct IsNot { Field field; Value value; };
 struct IsBetween { Field field; Value first; Value last; };
 struct IsIn { std::vector<Field> fields; std::string set; };
 struct IsNotIn { std::vector<Field> fields; std::string set; };
+struct Carries { std::uint32_t offset; Value value; };  // counted from the transport header
 struct IsEstablished {};  // or related to a connection that is
 struct IsFromNode {};
 struct IsUntracked {};
 struct IsSyn {};  // after a test for TCP
 struct Count {};
+struct LogSome { std::uint16_t group; std::string_view prefix; std::uint32_t per_second; std::uint32_t burst; };
+struct Trace {};  // every table reports what it does with the packet from here on
 struct Untrack {};
 struct ClampMss {};  // to what the routes of both directions can carry
 struct VerdictFrom { Field field; std::string map; };  // the rule goes on if the map has none
 // clang-format on
 
-using Step = std::variant<Is, IsNot, IsBetween, IsIn, IsNotIn, IsEstablished, IsFromNode, IsUntracked, IsSyn,
-                          Count, Untrack, ClampMss, VerdictFrom, Verdict>;
+using Step = std::variant<Is, IsNot, IsBetween, IsIn, IsNotIn, Carries, IsEstablished, IsFromNode,
+                          IsUntracked, IsSyn, Count, LogSome, Trace, Untrack, ClampMss, VerdictFrom, Verdict>;
 
 // It must come before any field of that family.
 Step is_of(Family family, Layer layer);
@@ -130,6 +134,11 @@ Step is_of(Family family, Layer layer);
 struct Rule {
   std::vector<Step> steps;
   std::string comment;  // any text
+
+  // Such a rule is left out where the kernel cannot log, and a chain is right with it or without.
+  [[nodiscard]] bool only_logs() const {
+    return steps.size() == 1 && std::holds_alternative<LogSome>(steps[0]);
+  }
 };
 
 // In the order of netfilter's numbers.
@@ -180,6 +189,7 @@ struct Table {
 
   bool is_excerpt = false;  // other chains and sets are left alone
   bool goes_when_empty = false;
+  bool is_transient = false;  // the kernel removes it with the connection that made it; from Linux 5.12
   // Whether an element that is not wanted here stays nevertheless.
   std::function<bool(const Key&)> spares = [](const Key&) { return false; };
 };

@@ -15,6 +15,7 @@ struct Facts {
   std::vector<IpAddress> addresses;  // of the node
   bool has_ipv6 = true;              // in the kernel
   std::set<Family> gated;            // the families in which any gate is in force
+  bool gates_log = false;            // what they refuse
 };
 
 // Sysctls of the whole node. They are only ever turned on, as other programs rely on them too.

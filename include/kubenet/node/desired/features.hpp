@@ -48,7 +48,7 @@ std::optional<HostPort> host_port_in(const firewall::Rule& rule, Family family);
 
 void masquerade_marked(Ruleset& rules, Family family, MarkBits bits);
 void util_chains(Ruleset& rules, Family family, MarkBits bits);
-void gate_drop_chain(Ruleset& rules, Family family, MarkBits bits);
+void gate_drop_chain(Ruleset& rules, Family family, MarkBits bits, bool logs);
 
 // The name of each gate's own chain, whose last rule counts what the gate drops.
 std::vector<std::string> gate_chains(const firewall::Owner& owner, std::span<const Gate> gates);

@@ -1,0 +1,27 @@
+// How rules tell a listener of the packets that they refuse.
+#pragma once
+
+#include "kubenet/base/file.hpp"
+#include "kubenet/base/text.hpp"
+
+namespace kubenet::refusal {
+
+// Its name is the prefix of the rule that logs it.
+enum class Cause : std::uint8_t { gate, egress, ingress, spoof };
+inline constexpr auto cause_names = spellings<Cause>(
+    {{Cause::gate, "gate"}, {Cause::egress, "egress"}, {Cause::ingress, "ingress"}, {Cause::spoof, "spoof"}});
+
+// Of NFLOG: "kn" in ASCII, far from the low numbers that other programs take.
+inline constexpr std::uint16_t log_group = 0x6b6e;
+
+// For each rule that logs. What a flood has beyond this is refused and counted, but not logged.
+inline constexpr std::uint32_t logged_per_second = 500;
+inline constexpr std::uint32_t logged_at_once = 1000;
+
+// While this file exists, the gates log. The agent makes it once it has found the modules for that, so that
+// no gate depends on them.
+inline Path gate_log_note(const Path& runtime_folder) {
+  return runtime_folder / "log-gates";
+}
+
+}  // namespace kubenet::refusal
