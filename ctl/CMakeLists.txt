@@ -14,15 +14,26 @@ add_library(kubenet_setup STATIC
 target_compile_definitions(kubenet_setup PRIVATE KUBENET_PLUGIN_FOLDER="${plugin_folder}")
 target_link_libraries(kubenet_setup PUBLIC kubenet_config kubenet_node kubenet_kube PRIVATE yaml-cpp)
 
+# What the agent and the commands know of single packets.
+add_library(kubenet_drops STATIC
+  drops/desk.cpp drops/ledger.cpp drops/listener.cpp packets/directory.cpp packets/packet.cpp)
+target_link_libraries(kubenet_drops PUBLIC kubenet_node)
+
+add_library(kubenet_trace STATIC
+  trace/answer.cpp trace/course.cpp trace/ending.cpp trace/follow.cpp trace/journey.cpp trace/legacy.cpp
+  trace/probe.cpp trace/rules.cpp trace/scene.cpp trace/tap.cpp)
+target_link_libraries(kubenet_trace PUBLIC kubenet_drops kubenet_wording)
+
 add_subdirectory(agent)
 
 add_library(kubenet_ctl STATIC
   cli/completion.cpp cli/flags.cpp cli/help.cpp cli/manual.cpp cli/parser.cpp cli/terminal.cpp
   commands/agent.cpp commands/common.cpp commands/doctor.cpp commands/ends.cpp commands/explain.cpp commands/gc.cpp
   commands/generate.cpp commands/install.cpp commands/status.cpp commands/sync.cpp commands/uninstall.cpp
+  commands/drops.cpp commands/trace.cpp
   commands/pause.cpp commands/peers.cpp doctor/peers.cpp
   doctor/facts.cpp doctor/own_state.cpp doctor/surroundings.cpp)
-target_link_libraries(kubenet_ctl PUBLIC kubenet_setup PRIVATE kubenet_agent CLI11::CLI11)
+target_link_libraries(kubenet_ctl PUBLIC kubenet_setup kubenet_trace PRIVATE kubenet_agent CLI11::CLI11)
 
 add_executable(kubenetctl main.cpp)
 target_link_libraries(kubenetctl PRIVATE kubenet_ctl)

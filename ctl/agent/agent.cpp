@@ -4,6 +4,7 @@
 #include "kubenet/ctl/agent/endpoint.hpp"
 #include "kubenet/ctl/agent/policy_lookout.hpp"
 #include "kubenet/ctl/agent/reconciler.hpp"
+#include "kubenet/ctl/drops/listener.hpp"
 #include "kubenet/ctl/setup/publish.hpp"
 #include "kubenet/kube/follower.hpp"
 
@@ -85,6 +86,7 @@ class Agent {
       follow(kube::Collection::nodes("metadata.name=" + options_.node_name), credentials, cluster_.nodes);
     }
     follow_policies(credentials);
+    threads_.push_back(drops::start_listener());
     threads_.emplace_back([this](const std::stop_token& stop) { kernel_.run(stop); });
     threads_.emplace_back([this](const std::stop_token& stop) { reconciler_.run(stop); });
     return {};

@@ -42,8 +42,9 @@ Status append_pod_cidrs(std::string_view text, std::vector<Cidr>& cidrs) {
 }  // namespace
 
 std::vector<Command> all_commands() {
-  return {install_command(), uninstall_command(), sync_command(),  status_command(),   doctor_command(),
-          explain_command(), gc_command(),        agent_command(), generate_command(), pause_command()};
+  return {install_command(), uninstall_command(), sync_command(),     status_command(),
+          doctor_command(),  explain_command(),   trace_command(),    drops_command(),
+          gc_command(),      agent_command(),     generate_command(), pause_command()};
 }
 
 std::vector<Flag> ReportOptions::flags() {

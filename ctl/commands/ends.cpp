@@ -40,6 +40,13 @@ Result<Destination> parse_destination(std::string_view text) {
   return Destination{TRY(parse_host(host)), {*protocol, number}};
 }
 
+Flag destination_operand(Destination& destination) {
+  return value_flag("ADDRESS:PORT[/PROTOCOL]", "",
+                    "What it dials: an address, in brackets for IPv6, or NAMESPACE/POD. The "
+                    "protocol is tcp (the default), udp or sctp.",
+                    destination, parse_destination);
+}
+
 Result<Connection> resolve(Node& node, const Host& source, const Destination& destination) {
   const std::vector<IpAddress> sources = TRY(addresses_of(node, source));
   const std::vector<IpAddress> destinations = TRY(addresses_of(node, destination.host));

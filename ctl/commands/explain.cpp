@@ -166,10 +166,7 @@ Command explain_command() {
   const auto options = std::make_shared<ExplainOptions>();
   std::vector<Flag> flags{value_flag("SOURCE", "", "The client's address, or a pod as NAMESPACE/POD.",
                                      options->source, parse_host),
-                          value_flag("ADDRESS:PORT[/PROTOCOL]", "",
-                                     "What it dials: an address, in brackets for IPv6, or NAMESPACE/POD. The "
-                                     "protocol is tcp (the default), udp or sctp.",
-                                     options->destination, parse_destination)};
+                          destination_operand(options->destination)};
   append(flags, options->flags());
   return {
       .name = "explain",

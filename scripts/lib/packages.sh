@@ -8,7 +8,7 @@ library_packages=(
   libcli11-dev libyaml-cpp-dev libcurl4-openssl-dev prometheus-cpp-dev libmicrohttpd-dev zlib1g-dev
 )
 build_packages=(g++ cmake ninja-build pkgconf "${library_packages[@]}")
-demo_packages=(iproute2 iptables iputils-ping jq socat)
+demo_packages=(iproute2 iptables iputils-ping jq nftables socat)
 test_packages=(
   libgtest-dev libgmock-dev librapidcheck-dev libssl-dev
   binutils ca-certificates dpkg-dev groff-base prometheus:promtool python3-jsonschema systemd zsh

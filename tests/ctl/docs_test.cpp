@@ -121,7 +121,7 @@ class ManualCommands : public LabTest {
     }
     const Outcome said = node.ctl(arguments, services());
     for (const Pod& pod : named) node.del(pod);
-    const bool may_say_no = arguments[0] == "explain" || arguments[0] == "doctor";
+    const bool may_say_no = arguments[0] == "explain" || arguments[0] == "trace" || arguments[0] == "doctor";
     EXPECT_TRUE(said.ok() || (may_say_no && said.status == 1 && !said.out.empty())) << said;
   }
 };
@@ -139,7 +139,9 @@ TEST_F(ManualCommands, Run) {
     SCOPED_TRACE("kubenetctl " + words);
     std::filesystem::remove_all(installed_conflist.parent_path());
     const Arguments arguments = prepared(words);
-    if (arguments.at(0) == "agent" || arguments.at(0) == "pause") {  // these run until they are stopped
+    // These run until they are stopped, or need an agent or a client, which their own tests supply.
+    const bool awaits_client = arguments.at(0) == "trace" && IpAddress::parse(arguments.at(1));
+    if (arguments[0] == "agent" || arguments[0] == "pause" || arguments[0] == "drops" || awaits_client) {
       EXPECT_EQ(error_of(parse_command_line(ctl::all_commands(), arguments)), "(no error)");
     } else {
       run_on_a_working_node(arguments);

@@ -11,6 +11,8 @@ Command sync_command();
 Command status_command();
 Command doctor_command();
 Command explain_command();
+Command trace_command();
+Command drops_command();
 Command gc_command();
 Command agent_command();
 Command generate_command();

@@ -1,6 +1,7 @@
 // The two ends of a connection, as an operator writes them.
 #pragma once
 
+#include "kubenet/ctl/cli/flags.hpp"
 #include "kubenet/node/apply/node.hpp"
 
 #include <variant>
@@ -18,6 +19,7 @@ struct Destination {
 Result<Host> parse_host(std::string_view text);
 // HOST:PORT[/PROTOCOL]
 Result<Destination> parse_destination(std::string_view text);
+Flag destination_operand(Destination& destination);
 
 // Pods are taken at their first addresses of a family that both ends have.
 Result<Connection> resolve(Node& node, const Host& source, const Destination& destination);

@@ -1,0 +1,158 @@
+#include "kubenet/base/collections.hpp"
+#include "kubenet/ctl/commands/commands.hpp"
+#include "kubenet/ctl/commands/common.hpp"
+#include "kubenet/ctl/commands/ends.hpp"
+#include "kubenet/ctl/trace/follow.hpp"
+#include "kubenet/netlink/route.hpp"
+#include "kubenet/node/ops/rulings.hpp"
+
+#include <nlohmann/json.hpp>
+
+namespace kubenet::ctl {
+namespace {
+
+struct TraceOptions : ReportOptions {
+  std::optional<Host> source;  // the node if absent
+  Destination destination;
+  std::size_t size = 0;
+  std::chrono::milliseconds timeout = std::chrono::seconds{30};
+};
+
+Result<std::optional<Host>> parse_trace_source(std::string_view text) {
+  if (equal_ignoring_case(trim(text), "node")) return std::nullopt;
+  auto host = parse_host(text);
+  if (!host) return fail(Errc::config, "{}, or this node as \"node\"", host.error().message);
+  return std::move(*host);
+}
+
+Result<std::size_t> parse_probe_size(std::string_view text) {
+  const auto size = parse_unsigned(trim(text));
+  if (size && *size <= UINT16_MAX) return *size;
+  return fail(Errc::config, "{} is not a number of bytes up to {}", cite(text), UINT16_MAX);
+}
+
+// The node's kernel chooses its own source address.
+Result<Connection> traced_connection(Node& node, const TraceOptions& options) {
+  if (options.source) return resolve(node, *options.source, options.destination);
+  Connection connection = TRY(resolve(node, options.destination.host, options.destination));
+  connection.source = IpAddress{connection.destination.family()};
+  return connection;
+}
+
+Result<trace::Story> follow_as_asked(Node& node, const TraceOptions& options, Connection connection) {
+  const packets::LocalPods pods{node};
+  std::optional<trace::Sender> sender;
+  if (const Attachment* pod = pods.at(connection.source)) {
+    sender = TRY(trace::Sender::in_pod(node, *pod));
+    if (!sender)
+      warn(
+          fmt::format("the namespace of {} cannot be seen from here, so no probe can be sent from it; "
+                      "run kubenetctl on the node itself, or make the pod connect now",
+                      pod->display_name()));
+    // A pod on several networks chooses by its routes.
+    if (sender && std::holds_alternative<std::string>(*options.source))
+      connection.source = IpAddress{connection.source.family()};
+  } else if (!options.source || TRY(netlink::is_local(node.socket(), connection.source))) {
+    sender.emplace();
+  }
+  if (sender) return trace::follow_probe(node, *sender, connection, options.size);
+  return trace::follow_next_packet(node, connection, options.timeout, [&] {
+    complain(fmt::format("waiting up to {:g}s for a packet from {} to {}:{}",
+                         std::chrono::duration<double>{options.timeout}.count(), connection.source,
+                         connection.destination.as_host(), connection.port));
+  });
+}
+
+std::string dialled(const Connection& connection) {
+  return fmt::format("{}:{}", connection.destination.as_host(), connection.port);
+}
+
+std::string trace_text(const trace::Story& story, const TraceOptions& options) {
+  const auto name_of = [](const Host& host) {
+    return std::holds_alternative<std::string>(host) ? std::get<std::string>(host) : "";
+  };
+  const std::string name = options.source ? name_of(*options.source) : "node";
+  const IpAddress& source = story.connection.source;
+  std::string text = fmt::format(
+      "{}: {} to {}\n",
+      styled(trace::fate_names.name(story.fate), story.got_through() ? Style::green : Style::red),
+      printable(source.is_unspecified() && !name.empty() ? name : packets::with_name(name, source.str())),
+      printable(packets::with_name(name_of(options.destination.host), dialled(story.connection))));
+  for (const trace::Story::Step& step : story.steps)
+    text += fmt::format("  {:8}  {}\n", step.kind, printable(step.text));
+  return text;
+}
+
+Json trace_json(const trace::Story& story) {
+  Json steps = Json::array();
+  for (const trace::Story::Step& step : story.steps)
+    steps.push_back({{"kind", step.kind}, {"text", step.text}});
+  Json culprit;
+  if (const auto& cited = story.culprit) {
+    culprit = {{"table", cited->table},
+               {"chain", cited->chain},
+               {"number", cited->rule ? Json(cited->rule->number) : Json{}},
+               {"handle", cited->handle ? Json(*cited->handle) : Json{}},
+               {"rule", cited->rule ? Json(cited->rule->text) : Json{}}};
+  }
+  return {{"source", story.connection.source.str()},
+          {"destination", dialled(story.connection)},
+          {"outcome", trace::fate_names.name(story.fate)},
+          {"steps", std::move(steps)},
+          {"droppedBy", std::move(culprit)}};
+}
+
+Result<Answer> run_trace(const TraceOptions& options) {
+  const auto* from = options.source ? std::get_if<IpAddress>(&*options.source) : nullptr;
+  const auto* to = std::get_if<IpAddress>(&options.destination.host);
+  if (from != nullptr && to != nullptr && from->family() != to->family())
+    return wrong_usage(fmt::format("{} and {} are of different families", *from, *to));
+  if (to != nullptr && (to->is_unspecified() || Cidr::multicast(to->family()).contains(*to) ||
+                        (to->family() == Family::ipv6 && Cidr::link_local(Family::ipv6).contains(*to))))
+    return wrong_usage(
+        fmt::format("{} does not name one host; give an address that a client would dial", *to));
+  Node node = TRY(Node::open());
+  const trace::Story story = TRY(follow_as_asked(node, options, TRY(traced_connection(node, options))));
+  const Exit exit = story.got_through() ? Exit::yes : Exit::no;
+  if (options.format == Format::json) return json_answer(trace_json(story), exit);
+  return Answer{trace_text(story, options), exit};
+}
+
+}  // namespace
+
+Command trace_command() {
+  const auto options = std::make_shared<TraceOptions>();
+  std::vector<Flag> flags{
+      value_flag(
+          "SOURCE", "",
+          "A pod of this node as NAMESPACE/POD, or the word node: a probe is sent from there. For any other "
+          "client, its address: trace waits for its next packet.",
+          options->source, parse_trace_source),
+      destination_operand(options->destination),
+      value_flag("--size", "BYTES",
+                 "Pad the probe to this size, IP header included, to find an MTU that is too small.",
+                 options->size, parse_probe_size),
+      value_flag("--timeout", "TIME", "How long to wait for another client's packet. Default: 30s.",
+                 options->timeout, parse_duration)};
+  append(flags, options->flags());
+  return {
+      .name = "trace",
+      .summary = "Follow one real packet through the node, and tell where it ends",
+      .description =
+          "Prints the packet's links, translations and route, and how it ends. For a drop it names the "
+          "table, chain "
+          "and rule, whoever wrote them. Exits 0 if the packet is delivered or leaves the node, and 1 if it "
+          "is "
+          "dropped, has no route, is too large, or finds nothing listening on this node. It leaves no rule "
+          "behind.",
+      .examples = {{"Learn why one pod cannot reach another", "kubenetctl trace shop/web shop/db:5432"},
+                   {"Send a full-sized datagram from the node",
+                    "kubenetctl trace node shop/db:53/udp --size 1500"},
+                   {"Follow an outside client's next packet",
+                    "kubenetctl trace 198.51.100.7 203.0.113.10:443"}},
+      .flags = std::move(flags),
+      .run = [options] { return run_trace(*options); },
+  };
+}
+
+}  // namespace kubenet::ctl

@@ -1,0 +1,70 @@
+#include "kubenet/ctl/drops/ledger.hpp"
+
+#include "support/harness.hpp"
+
+#include <gtest/gtest.h>
+
+namespace kubenet::drops {
+namespace {
+
+using lab::must;
+using namespace std::chrono_literals;
+
+const Time noon{1'800'000'000s};
+
+Refused at_gate(const IpAddress& source, std::uint16_t port = 80) {
+  return {.source = source, .destination = {must(IpAddress::parse("198.18.0.80")), port}, .protocol = "tcp"};
+}
+
+const IpAddress client = must(IpAddress::parse("203.0.113.1"));
+
+TEST(Ledger, AddsUpAndForgets) {
+  Ledger ledger;
+  ledger.add(at_gate(client), noon);
+  ledger.add(at_gate(client), noon + 10min);
+  const Listing listing = must(Listing::parse(ledger.list(noon + 1h).encode()));
+  EXPECT_FALSE(listing.is_incomplete);
+  const Tally& tally = listing.lines.at(at_gate(client));
+  EXPECT_EQ(std::tie(tally.packets, tally.first, tally.last), std::tuple(2U, noon, noon + 10min));
+  EXPECT_TRUE(ledger.list(noon + 2h).lines.empty());
+}
+
+TEST(Ledger, KeepsOthersThroughAPortScan) {
+  Ledger ledger;
+  ledger.add(at_gate(client), noon);
+  for (std::uint16_t port = 1; port < 600; ++port) ledger.add(at_gate(client.next(), port), noon + port * 1s);
+  const Listing listing = ledger.list(noon + 10min);
+  EXPECT_EQ(listing.lines.size(), Ledger::most_lines_of_cause);
+  EXPECT_TRUE(listing.lines.contains(at_gate(client)));
+  EXPECT_TRUE(listing.lines.contains(at_gate(client.next(), 599)));
+  EXPECT_TRUE(listing.is_incomplete);
+}
+
+TEST(Ledger, KeepsOtherCausesThroughAFloodOfSources) {
+  Ledger ledger;
+  const Refused by_policy{.cause = refusal::Cause::ingress, .source = client};
+  ledger.add(by_policy, noon);
+  IpAddress source = client;
+  for (int count = 1; count < 600; ++count) ledger.add(at_gate(source = source.next()), noon + count * 1ms);
+  const Listing listing = ledger.list(noon + 1s);
+  EXPECT_EQ(listing.lines.size(), Ledger::most_lines_of_cause + 1);
+  EXPECT_TRUE(listing.lines.contains(by_policy));
+  EXPECT_TRUE(listing.lines.contains(at_gate(source)));
+}
+
+// A pod chooses the bytes of what it spoofs.
+TEST(LoggedPacket, IsReadWhereverItIsCutShort) {
+  std::vector<std::uint8_t> bytes(56);
+  bytes[0] = 0x60;  // IPv6, then hop-by-hop options, then UDP to port 53
+  bytes[40] = static_cast<std::uint8_t>(Protocol::udp);
+  bytes[51] = 53;
+  for (std::size_t size = 1; size <= bytes.size(); ++size) {
+    const auto packet = packets::Packet::parse(Bytes{bytes}.first(size));
+    ASSERT_TRUE(packet);
+    EXPECT_EQ(packet->destination.port, size >= 52 ? std::optional<std::uint16_t>{53} : std::nullopt);
+  }
+  EXPECT_FALSE(packets::Packet::parse({}));
+}
+
+}  // namespace
+}  // namespace kubenet::drops
