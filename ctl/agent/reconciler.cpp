@@ -120,6 +120,8 @@ void Reconciler::review(Pass& pass) {
   suspicions_ = {.ports = std::move(suspicions_.ports)};
   addresses_have_changed();
   for (const Scope& scope : SyncRequest{}.scopes) {
+    // In a large cluster each comparison takes a while, and an ADD waits only briefly for its pod's policies.
+    if (!policies_.has_failed()) deliver_policies(pass);
     // After a failure the kernel may be ahead of the records, and must not be set back.
     if (std::holds_alternative<scopes::Policies>(scope) && policies_.has_failed()) continue;
     if (has_drifted(node_, scope)) apply({.scopes = {scope}}, pass);
