@@ -29,7 +29,8 @@ Result<std::vector<HostPort>> remove_rules(Node& node, const Remains& remains) {
   Applier applier = TRY(Applier::begin(node, Mode::apply));
   TRY(applier.remove_elements(remains.id, remains.record ? &*remains.record : nullptr));
   // Runtimes repeat DEL, so the whole table of policies is searched only where a lease shows a lost record.
-  if (!remains.record && !remains.addresses.empty()) TRY(applier.commit(scopes::Policies{}));
+  if (!remains.record && !remains.addresses.empty() && node.store().has_policies())
+    TRY(applier.commit(scopes::Policies{}));
   const bool record_tells = remains.record && !remains.search_widely;
   firewall::Transaction edits =
       TRY(applier.remove_rules(remains.id, record_tells ? &*remains.record : nullptr));
