@@ -139,9 +139,9 @@ class TableCopy {
     const int number = errno;
     const bool lacks_module = number == ENOENT || number == ENOPROTOOPT;
     return Failure{Error{number == EAGAIN ? Errc::try_again : Errc::io,
-                         fmt::format("{} the legacy {} table {}: {}{}", verb, domain_names.name(id_.domain),
-                                     table_names.name(id_.table), library_->strerror(number),
-                                     lacks_module ? modules_hint() : ""),
+                         fmt::format("cannot {} the legacy {} table {}: {}{}", verb,
+                                     domain_names.name(id_.domain), table_names.name(id_.table),
+                                     library_->strerror(number), lacks_module ? modules_hint() : ""),
                          number}};
   }
 
@@ -188,14 +188,19 @@ class LegacyBackend final : public Backend {
     return table != nullptr ? table->digest(covers) : 0;
   }
 
-  // These tables count no changes, so their sizes stand in.
+  // These tables count no changes, so their sizes stand in, with the rules of those that are quickly read.
   Result<std::uint64_t> generation() override {
+    constexpr std::uint32_t quickly_read = 64 * 1024;  // about 150 rules
     forget();
     std::uint64_t hash = 0;
     for (const Family family : both_families) {
       for (const auto& [table, name] : table_names.entries) {
-        if (TRY(is_listed({domain_of(family), table, ""})))
-          hash = fold_hash(hash, bytes_of(TRY(table_size(name, family))));
+        const ChainId id{domain_of(family), table, ""};
+        if (!TRY(is_listed(id))) continue;
+        const std::uint32_t size = TRY(table_size(name, family));
+        hash = fold_hash(hash, bytes_of(size));
+        if (size <= quickly_read)
+          hash = fold_hash(hash, bytes_of(TRY(digest(id, [](const ChainId&) { return true; }))));
       }
     }
     return hash;

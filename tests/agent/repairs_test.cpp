@@ -124,6 +124,14 @@ TEST_P(FirewallEvents, BringBackFlushedRules) {
   expect_packets_to_pass();
 }
 
+TEST_P(FirewallEvents, BringBackARuleThatWasReplacedByOneOfItsSize) {
+  const std::string saved = node.sh("iptables-save -t mangle");
+  ASSERT_THAT(saved, testing::HasSubstr(Outside::customer_range.v4));
+  expect_repair_of({fmt::format("iptables-save -t mangle | sed 's,{},{},' | iptables-restore -w",
+                                Outside::customer_range.v4, Outside::stranger_range.v4)});
+  EXPECT_EQ(admitted(pod), customers);
+}
+
 TEST_P(FirewallEvents, StartNoFightOverTheRules) {
   expect_no_fight("iptables -w -t mangle -F", "iptables -w -t mangle -S PREROUTING | grep -q '^-A'");
   EXPECT_EQ(admitted(pod), customers);

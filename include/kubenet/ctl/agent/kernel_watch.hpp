@@ -33,7 +33,7 @@ class KernelWatch {
 
   // For any thread.
   Suspicions take();
-  // Asks for one more look at the firewall. The legacy tables show only their size, so a repair that is
+  // Asks for one more look at the firewall. The legacy tables count no changes, so a repair that is
   // undone between two looks would pass for no change.
   void note_repair() { was_repaired_ = true; }
 
