@@ -17,6 +17,11 @@ std::optional<Gate> gate_of(const Services::value_type& service, const Names& wi
   return gate;
 }
 
+std::size_t destinations_of(const Services::value_type& service) {
+  const std::optional<Gate>& gate = service.second.gate;
+  return gate ? count_destinations({&*gate, 1}) : 0;
+}
+
 ServiceGates all_gates_of(const Services& services, const Names& widened, bool gate_node_ports) {
   ServiceGates list{.gate_node_ports = gate_node_ports};
   list.gates.reserve(services.size());
@@ -60,16 +65,29 @@ bool ClusterNews::add_services(SyncRequest& request, Store& store, bool thorough
   if (!gives_list && !has_changed) return false;
   Names names = cluster_.services.take_changed();
   cluster_.services.view([&](const Services& services) {
-    names.merge(widen(kube::too_large_for_list(services)));
+    names.merge(weigh(services, names));
     if (gives_list) request.services = all_gates_of(services, widened_, options_.gate_node_ports);
     if (!gives_list) request.service_changes = gates_named(services, widened_, names);
-    const auto faulty = std::ranges::count_if(services, [this](const auto& entry) {
-      return entry.second.faulty || widened_.contains(entry.first);
-    });
-    metrics_.faulty_services.Set(static_cast<double>(faulty));
   });
+  const auto only_widened =
+      std::ranges::count_if(widened_, [this](const std::string& name) { return !faulty_.contains(name); });
+  metrics_.faulty_services.Set(static_cast<double>(std::ssize(faulty_) + only_widened));
   if (gives_list) list_is_owed_ = list_is_by_hand_ = false;
   return true;
+}
+
+Names ClusterNews::weigh(const Services& services, const Names& changed) {
+  for (const std::string& name : changed) {
+    faulty_.erase(name);
+    const auto found = services.find(name);
+    if (found == services.end()) continue;
+    if (found->second.faulty) faulty_.insert(name);
+    destinations_at_most_ += destinations_of(*found);
+  }
+  if (destinations_at_most_ <= most_destinations_of_list) return {};
+  destinations_at_most_ = 0;
+  for (const auto& service : services) destinations_at_most_ += destinations_of(service);
+  return widen(kube::too_large_for_list(services));
 }
 
 Names ClusterNews::widen(Names services) {

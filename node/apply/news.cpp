@@ -124,9 +124,10 @@ void Applier::amend(const ServiceChanges& changes) {
     return (void)failures_.note(Status{fail(Errc::io, "the stored Service list is lost")});
   const std::vector<Gate>& gates = (*stored)->gates;
   Amendment<Gate> amendment = amendment_for(gates, changes);
-  const std::size_t total =
-      count_destinations(gates) + count_destinations(amendment.come) - count_destinations(amendment.gone);
-  if (amendment.empty() || !failures_.note(check_list_limit(total))) return;
+  if (amendment.empty()) return;
+  const std::size_t come = count_destinations(amendment.come);
+  const std::size_t gone = count_destinations(amendment.gone);
+  if (come > gone && !failures_.note(check_list_limit(count_destinations(gates) + come - gone))) return;
   if (changes.size() > largest_amendment) gates_.forget();
   news_.gate_changes.push_back({std::nullopt, std::move(amendment)});
 }
