@@ -58,7 +58,7 @@ Result<std::string> read_all(int fd, std::size_t limit) {
 Result<std::string> read_file(const Path& path, std::size_t limit) {
   const FileDescriptor file = TRY(open_file(path, O_RDONLY));
   auto content = read_all(file.get(), limit);
-  if (!content) return Failure{content.error().during("read " + printable(path.native()))};
+  if (!content) return Failure{content.error().during("cannot read " + printable(path.native()))};
   return content;
 }
 
@@ -79,12 +79,12 @@ Status write_all(int fd, std::string_view content) {
 
 Status write_in_place(const Path& path, std::string_view content, int flags) {
   const FileDescriptor file = TRY(open_file(path, O_WRONLY | flags));
-  return in_context(write_all(file.get(), content), "write {}", printable(path.native()));
+  return in_context(write_all(file.get(), content), "cannot write {}", printable(path.native()));
 }
 
 Status stage_file(const Path& path, std::string_view content, Durability durability, mode_t mode) {
   const FileDescriptor file = TRY(open_file(path, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW, mode));
-  TRY(in_context(write_all(file.get(), content), "write {}", printable(path.native())));
+  TRY(in_context(write_all(file.get(), content), "cannot write {}", printable(path.native())));
   if (fchmod(file.get(), mode) != 0) return path_failure("set the mode of", path);
   if (durability == Durability::synced && fsync(file.get()) != 0) return path_failure("sync", path);
   return {};

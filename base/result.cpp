@@ -8,9 +8,10 @@ Error Error::during(std::string_view context) const {
   return {code, fmt::format("{}: {}", context, message), system};
 }
 
+// The context says what was tried, as in "write the file".
 Failure system_failure(int number, std::string_view context) {
   const Error cause{Errc::io, std::generic_category().message(number), number};
-  return Failure{context.empty() ? cause : cause.during(context)};
+  return Failure{context.empty() ? cause : cause.during(fmt::format("cannot {}", context))};
 }
 
 void Failures::add(const Error& error) {

@@ -49,7 +49,7 @@ Result<std::vector<Address>> list_addresses(Socket& socket, std::optional<LinkIn
     return fail(Errc::io,
                 "this kernel cannot list a pod's addresses from the node; kubenet needs Linux 4.20 or later");
   }
-  return in_context(std::move(found), "list addresses");
+  return in_context(std::move(found), "cannot list addresses");
 }
 
 Status add_address(Socket& socket, const Link& link, const Cidr& cidr, DuplicateDetection detection) {
@@ -57,12 +57,12 @@ Status add_address(Socket& socket, const Link& link, const Cidr& cidr, Duplicate
   const std::uint8_t flags = !ipv4 && detection == DuplicateDetection::skip ? IFA_F_NODAD : 0;
   Message message = address_request(RTM_NEWADDR, NLM_F_CREATE | NLM_F_EXCL, link, cidr, flags);
   if (ipv4 && cidr.length() < 31) message.put_bytes(IFA_BROADCAST, cidr.last().bytes());
-  return in_context(socket.request(message), "add the address {} to {}", cidr, link.name);
+  return in_context(socket.request(message), "cannot add the address {} to {}", cidr, link.name);
 }
 
 Status delete_address(Socket& socket, const Link& link, const Cidr& cidr) {
   const Status deleted = ignoring(socket.request(address_request(RTM_DELADDR, 0, link, cidr)), EADDRNOTAVAIL);
-  return in_context(deleted, "remove the address {} from {}", cidr, link.name);
+  return in_context(deleted, "cannot remove the address {} from {}", cidr, link.name);
 }
 
 }  // namespace kubenet::netlink

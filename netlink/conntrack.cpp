@@ -54,12 +54,12 @@ Status forget_where(
                    entry.get<std::uint16_t>(CTA_ZONE)};
   };
   auto stale = socket.dump<Tracked>(conntrack_request(IPCTNL_MSG_CT_GET, NLM_F_DUMP, AF_UNSPEC), pick);
-  for (const Tracked& connection :
-       TRY(in_context(std::move(stale), "list connections, which needs the module nf_conntrack_netlink"))) {
+  for (const Tracked& connection : TRY(in_context(
+           std::move(stale), "cannot list connections, which needs the module nf_conntrack_netlink"))) {
     Message message = conntrack_request(IPCTNL_MSG_CT_DELETE, 0, address_family(connection.family));
     message.put_bytes(CTA_TUPLE_ORIG | NLA_F_NESTED, connection.tuple);
     message.put(CTA_ZONE, connection.zone);
-    TRY(in_context(ignoring(socket.request(message), ENOENT), "forget a connection"));
+    TRY(in_context(ignoring(socket.request(message), ENOENT), "cannot forget a connection"));
   }
   return {};
 }

@@ -93,10 +93,10 @@ void put_kind(Message& message, std::string_view kind, const std::function<void(
 Status create_link(Socket& socket, const Message& message, std::string_view kind, const LinkName& name) {
   const Status created = socket.request(message);
   if (failed_with(created, EOPNOTSUPP)) {
-    return in_context(created, "create {}: this kernel has no {} links; load the module {}", name, kind,
-                      kind);
+    return in_context(created, "cannot create {}: this kernel has no {} links; load the module {}", name,
+                      kind, kind);
   }
-  return in_context(created, "create the {} {}", kind, name);
+  return in_context(created, "cannot create the {} {}", kind, name);
 }
 
 void put_veth_end(Message& message, const VethEnd& end, std::uint32_t mtu) {
@@ -139,7 +139,7 @@ Status change_ip_settings(Socket& socket, const Link& link, const LinkChange& ch
       });
     });
   });
-  return in_context(socket.request(message), "change the IP settings of {}", link.name);
+  return in_context(socket.request(message), "cannot change the IP settings of {}", link.name);
 }
 
 }  // namespace
@@ -156,18 +156,18 @@ std::uint32_t Link::ipv4_setting(int id) const {
 Result<std::optional<Link>> find_link(Socket& socket, const LinkName& name) {
   Message message = link_query(0);
   message.put_text(IFLA_IFNAME, name.str());
-  return in_context(query_one(socket, message), "look up the link {}", name);
+  return in_context(query_one(socket, message), "cannot look up the link {}", name);
 }
 
 Result<std::optional<Link>> find_link(Socket& socket, LinkIndex index) {
-  return in_context(query_one(socket, link_query(0, index)), "look up link number {}",
+  return in_context(query_one(socket, link_query(0, index)), "cannot look up link number {}",
                     static_cast<int>(index));
 }
 
 Result<std::optional<Link>> find_link_by_alternative_name(Socket& socket, std::string_view name) {
   Message message = link_query(0);
   message.put_text(IFLA_ALT_IFNAME, name);
-  return in_context(query_one(socket, message), "look up the link {}", name);
+  return in_context(query_one(socket, message), "cannot look up the link {}", name);
 }
 
 Result<Link> get_link(Socket& socket, const LinkName& name) {
@@ -179,7 +179,7 @@ Result<Link> get_link(Socket& socket, const LinkName& name) {
 Result<std::vector<Link>> list_links(Socket& socket, std::optional<LinkIndex> master) {
   Message message = link_query(NLM_F_DUMP);
   message.put(IFLA_MASTER, master);
-  return in_context(socket.dump<Link>(message, read_link), "list the links");
+  return in_context(socket.dump<Link>(message, read_link), "cannot list the links");
 }
 
 Result<std::vector<Link>> list_links_named(Socket& socket,
@@ -255,13 +255,13 @@ Status change_link(Socket& socket, const Link& link, const LinkChange& change) {
   }
   const bool is_bare = message.bytes().size() == NLMSG_LENGTH(sizeof(ifinfomsg));
   if (is_bare && !change.up && !change.promiscuous) return {};
-  return in_context(socket.request(message), "change the link {}", link.name);
+  return in_context(socket.request(message), "cannot change the link {}", link.name);
 }
 
 Status add_alternative_name(Socket& socket, const Link& link, std::string_view name) {
   Message message{RTM_NEWLINKPROP, NLM_F_CREATE | NLM_F_EXCL, link_header(link.index)};
   message.nest(IFLA_PROP_LIST, [&] { message.put_text(IFLA_ALT_IFNAME, name); });
-  return in_context(socket.request(message), "give {} the name {}", link.name, name);
+  return in_context(socket.request(message), "cannot give {} the name {}", link.name, name);
 }
 
 }  // namespace kubenet::netlink

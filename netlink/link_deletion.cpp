@@ -40,7 +40,7 @@ Status delete_link(Socket& socket, const LinkName& name, Waits waits) {
   if (!link) return {};
   const Message request{RTM_DELLINK, 0, link_header(link->index)};
   if (waits == Waits::detached && deleted_by_child(request, link->index).value_or(false)) return {};
-  return in_context(ignoring(socket.request(request), ENODEV), "delete the link {}", name);
+  return in_context(ignoring(socket.request(request), ENODEV), "cannot delete the link {}", name);
 }
 
 }  // namespace kubenet::netlink

@@ -89,7 +89,7 @@ Status in_scratch_namespace(const std::function<Status()>& work) {
 
 Result<std::vector<NamespaceId>> list_namespace_ids(Socket& socket) {
   const Message message{RTM_GETNSID, NLM_F_DUMP, rtgenmsg{}};
-  return in_context(socket.dump<NamespaceId>(message, read_namespace_id), "list the namespaces");
+  return in_context(socket.dump<NamespaceId>(message, read_namespace_id), "cannot list the namespaces");
 }
 
 Result<std::optional<NamespaceId>> namespace_id(Socket& socket, int namespace_fd) {
@@ -97,7 +97,7 @@ Result<std::optional<NamespaceId>> namespace_id(Socket& socket, int namespace_fd
   message.put(NETNSA_FD, namespace_fd);
   std::optional<NamespaceId> id;
   TRY(in_context(socket.request(message, [&](const nlmsghdr& reply) { id = read_namespace_id(reply); }),
-                 "look up a namespace"));
+                 "cannot look up a namespace"));
   return id;
 }
 

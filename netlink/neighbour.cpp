@@ -47,7 +47,7 @@ Result<std::vector<Neighbour>> list_neighbours(Socket& socket, LinkIndex link) {
     Message message{RTM_GETNEIGH, NLM_F_DUMP, ndmsg{.ndm_family = family}};
     message.put(NDA_IFINDEX, link);
     const auto read = [link](const nlmsghdr& reply) { return read_neighbour(reply, link); };
-    append(all, TRY(in_context(socket.dump<Neighbour>(message, read), "list the neighbours")));
+    append(all, TRY(in_context(socket.dump<Neighbour>(message, read), "cannot list the neighbours")));
   }
   return all;
 }
@@ -57,7 +57,7 @@ Result<std::optional<Neighbour>> find_neighbour(Socket& socket, const Neighbour&
   const Status asked = socket.request(neighbour_request(RTM_GETNEIGH, like), [&](const nlmsghdr& reply) {
     found = read_neighbour(reply, like.link);
   });
-  TRY(in_context(ignoring(asked, ENOENT), "look up the {}", like));
+  TRY(in_context(ignoring(asked, ENOENT), "cannot look up the {}", like));
   return found;
 }
 
@@ -72,12 +72,12 @@ Result<bool> is_unanswered(Socket& socket, LinkIndex link, const IpAddress& addr
 }
 
 Status set_neighbour(Socket& socket, const Neighbour& entry) {
-  return in_context(socket.request(neighbour_request(RTM_NEWNEIGH, entry)), "add the {}", entry);
+  return in_context(socket.request(neighbour_request(RTM_NEWNEIGH, entry)), "cannot add the {}", entry);
 }
 
 Status delete_neighbour(Socket& socket, const Neighbour& entry) {
   const Status deleted = ignoring(socket.request(neighbour_request(RTM_DELNEIGH, entry)), ENOENT);
-  return in_context(deleted, "remove the {}", entry);
+  return in_context(deleted, "cannot remove the {}", entry);
 }
 
 }  // namespace kubenet::netlink

@@ -51,7 +51,8 @@ Result<std::vector<Route>> dump_routes(Socket& socket, Family family, std::uint8
       message, [&](const nlmsghdr& reply) { return read_routes(reply, family); });
   std::vector<Route> routes;
   if (failed_with(groups, ENOENT)) return routes;  // a table comes into being with its first route
-  for (auto& group : TRY(in_context(std::move(groups), "list the routes"))) append(routes, std::move(group));
+  for (auto& group : TRY(in_context(std::move(groups), "cannot list the routes")))
+    append(routes, std::move(group));
   return routes;
 }
 
@@ -130,12 +131,12 @@ Status add_route(Socket& socket, const Route& route) {
 Status add_route(Socket& socket, const Route& route, Rank rank) {
   const int flags = (rank == Rank::alone ? NLM_F_EXCL : 0) | (rank == Rank::last ? NLM_F_APPEND : 0);
   const Message message = route_request(RTM_NEWROUTE, NLM_F_CREATE | flags, route);
-  return in_context(socket.request(message), "add the route to {}", route);
+  return in_context(socket.request(message), "cannot add the route to {}", route);
 }
 
 Status delete_route(Socket& socket, const Route& route) {
   const Status deleted = ignoring(socket.request(route_request(RTM_DELROUTE, 0, route)), ESRCH);
-  return in_context(deleted, "remove the route to {}", route);
+  return in_context(deleted, "cannot remove the route to {}", route);
 }
 
 Result<std::optional<Route>> route_to(Socket& socket, const IpAddress& address) {

@@ -51,7 +51,7 @@ Result<std::vector<RoutingRule>> rules_for(Socket& socket, const ForwardedPacket
   auto rules = socket.dump<RoutingRule>({RTM_GETRULE, NLM_F_DUMP, fib_rule_hdr{.family = family}}, read);
   // A kernel without policy routing has only the main table.
   if (failed_with(rules, EAFNOSUPPORT, EOPNOTSUPP)) return std::vector{RoutingRule{}};
-  return in_context(std::move(rules), "list the routing rules");
+  return in_context(std::move(rules), "cannot list the routing rules");
 }
 
 // The longest prefix wins, and then the lowest priority.

@@ -29,8 +29,9 @@ tcmsg traffic_header(const Link& link, std::uint32_t parent, std::uint32_t handl
 Status install(Socket& socket, const Message& message, const Link& link, std::string_view modules) {
   const Status installed = socket.request(message);
   if (failed_with(installed, ENOENT))
-    return in_context(installed, "shape {}: load the kernel's {}", link.name, modules);
-  return in_context(installed, "shape {}", link.name);
+    return in_context(installed, "cannot limit the bandwidth of {}: load the kernel's {}", link.name,
+                      modules);
+  return in_context(installed, "cannot limit the bandwidth of {}", link.name);
 }
 
 void put_redirection(Message& message, const Link& to) {
@@ -88,7 +89,7 @@ Result<std::optional<std::uint64_t>> rate_limit(Socket& socket, const Link& link
     rate = qdisc.nested(TCA_OPTIONS).get<std::uint64_t>(TCA_TBF_RATE64).value_or(options->rate.rate);
   });
   // Kernels differ in how they decline to describe a built-in queue.
-  TRY(in_context(ignoring(found, ENOENT, EINVAL), "read the queue of {}", link.name));
+  TRY(in_context(ignoring(found, ENOENT, EINVAL), "cannot read the queue of {}", link.name));
   return rate;
 }
 
@@ -100,8 +101,8 @@ Status redirect_ingress(Socket& socket, const Link& from, const Link& to) {
 
   const tcmsg header = traffic_header(from, ingress_handle, 0, first_priority | htons(ETH_P_ALL));
   if (!created) {  // an earlier filter may lead to a link that is gone
-    TRY(in_context(ignoring(socket.request({RTM_DELTFILTER, 0, header}), ENOENT, EINVAL), "shape {}",
-                   from.name));
+    TRY(in_context(ignoring(socket.request({RTM_DELTFILTER, 0, header}), ENOENT, EINVAL),
+                   "cannot limit the bandwidth of {}", from.name));
   }
   Message filter{RTM_NEWTFILTER, NLM_F_CREATE | NLM_F_EXCL, header};
   filter.put_text(TCA_KIND, "u32");
@@ -115,8 +116,8 @@ Status redirect_ingress(Socket& socket, const Link& from, const Link& to) {
 
 Result<std::optional<LinkIndex>> ingress_redirection(Socket& socket, const Link& from) {
   const Message message{RTM_GETTFILTER, NLM_F_DUMP, traffic_header(from, ingress_handle)};
-  const auto targets =
-      TRY(in_context(socket.dump<LinkIndex>(message, read_redirection), "read the filters of {}", from.name));
+  const auto targets = TRY(in_context(socket.dump<LinkIndex>(message, read_redirection),
+                                      "cannot read the filters of {}", from.name));
   return targets.empty() ? std::nullopt : std::optional{targets.front()};
 }
 

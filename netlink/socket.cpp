@@ -82,7 +82,8 @@ Status Socket::await_outcome(const Handler& handler) {
   };
   // An overflow loses a batch's later errors, but not the first, which matters.
   while (!outcome) TRY(ignoring(receive(take), ENOBUFS));
-  return *outcome && interrupted ? system_failure(EINTR, "a netlink dump met a change") : *outcome;
+  return *outcome && interrupted ? system_failure(EINTR, "finish a listing that the kernel keeps changing")
+                                 : *outcome;
 }
 
 Status Socket::send(Bytes messages) {

@@ -38,7 +38,7 @@ Status change_vlans(Socket& socket, int type, const Link& port, const Vlans& vla
     for (const auto& [id, tagging] : vlans)
       message.put(IFLA_BRIDGE_VLAN_INFO, bridge_vlan_info{flags_of(tagging), id});
   });
-  return in_context(socket.request(message), "change the VLANs of {}", port.name);
+  return in_context(socket.request(message), "cannot change the VLANs of {}", port.name);
 }
 
 }  // namespace
@@ -51,7 +51,7 @@ Result<Vlans> port_vlans(Socket& socket, const Link& port) {
     if (LinkIndex{reply.header.ifi_index} != port.index) return std::nullopt;
     return read_vlans(reply.attributes.nested(IFLA_AF_SPEC));
   });
-  const auto all = TRY(in_context(std::move(found), "read the VLANs of {}", port.name));
+  const auto all = TRY(in_context(std::move(found), "cannot read the VLANs of {}", port.name));
   return all.empty() ? Vlans{} : all.front();
 }
 

@@ -234,7 +234,9 @@ class Addition {
     Failures failures;
     failures.note(tear_down(node_, remains));
     failures.note(admission_.revert_network());
-    if (!failures.status()) log::warn("undo the failed ADD: {}", failures.status().error().message);
+    if (!failures.status())
+      log::warn("the failed ADD could not be undone whole, and the next DEL finishes that: {}",
+                failures.status().error().message);
   }
 
   Node& node_;

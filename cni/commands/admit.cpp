@@ -53,7 +53,7 @@ Status protect_operators_mtu(netlink::Socket& socket, const Link& bridge, const 
   if (pod.mtu > bridge.mtu) {
     log::warn(
         "the pod's MTU {} is above the {} of the bridge {}, which kubenet did not make and leaves as it is; "
-        "raise that or lower mtu",
+        "raise the bridge's MTU, or lower mtu in the config",
         pod.mtu, bridge.mtu, bridge.name);
   }
   return pin_bridge_mtu(socket, bridge, pod.mtu);
@@ -150,7 +150,7 @@ Status Admission::apply(Applier& applier, const Attachment& pod) const {
   TRY(applier.commit(scopes::Pod{pod}));
   const Outcome outcome = applier.finish();
   if (const Status status = outcome.status(); !status) log::warn("{}", status.error().message);
-  for (const Difference& difference : outcome.differences) log::info("applied: {}", difference);
+  for (const Difference& difference : outcome.differences) log::info("repaired {}", difference);
   return {};
 }
 

@@ -90,7 +90,7 @@ Status PodSide::check_beforehand() {
   return pod_->run([&]() -> Status {
     for (const PodSysctl& sysctl : settings_->sysctls) {
       if (netlink::sysctl_exists(key_of(sysctl, "lo"))) continue;  // every link has the same keys
-      return fail(Errc::config, "sysctl: this kernel gives a pod no key {}; correct or remove it",
+      return fail(Errc::config, "sysctl: this kernel has no key {} for a pod; correct or remove it",
                   cite(sysctl.key));
     }
     return {};

@@ -30,7 +30,7 @@ HairpinMode read_hairpin_mode(const Field& root) {
   const auto mode = root["hairpinMode"].choice(hairpin_modes).value_or(HairpinMode::none);
   if (!root["promiscMode"].flag().value_or(false)) return mode;
   if (mode == HairpinMode::veth)
-    root["hairpinMode"].reject("cannot go with promiscMode; set only one of them");
+    root["hairpinMode"].reject("cannot be used together with promiscMode; set only one of them");
   return HairpinMode::promiscuous_bridge;
 }
 
@@ -81,18 +81,21 @@ Path read_path(const Field& field) {
 void check_combinations(const Field& root, const Config& config) {
   const NetworkSettings& network = config.network;
   if (config.pod.leave_down && network.addressing != Addressing::none) {
-    root["disableContainerInterface"].reject("cannot go with ipam, as a link that is down takes no address");
+    root["disableContainerInterface"].reject(
+        "cannot be used together with ipam, because a link that is down takes no address");
   }
   if (!config.port.host_ports.empty() && network.addressing == Addressing::none) {
-    root["runtimeConfig"]["portMappings"].reject("needs an address to lead to; add ipam to the config");
+    root["runtimeConfig"]["portMappings"].reject(
+        "a host port needs a pod with an address; add ipam to the config");
   }
   if (config.port.ip_spoof_check && network.addressing == Addressing::none)
-    root["ipSpoofCheck"].warn("leaves a pod without ipam only its link-local address to send from");
+    root["ipSpoofCheck"].warn("without ipam, it lets a pod send only from its link-local address");
   if (config.port.ip_spoof_check && !config.port.vlans.trunk.empty())
     root["ipSpoofCheck"].warn("drops every tagged frame, so vlanTrunk carries nothing from the pod");
   if (network.is_gateway && gateway_link(network.bridge, network.vlan).str().size() >= IFNAMSIZ) {
-    root["bridge"].reject(
-        fmt::format("is too long to name the link {}", gateway_link(network.bridge, network.vlan)));
+    root["bridge"].reject(fmt::format(
+        "is too long: with the VLAN, the gateway's link would be named {}, which is over 15 characters",
+        gateway_link(network.bridge, network.vlan)));
   }
   const auto ranges = Network{.settings = network, .runtime_ranges = config.runtime_ranges}.ranges();
   const auto is_ipv6 = [](const Range& range) { return range.subnet.family() == Family::ipv6; };

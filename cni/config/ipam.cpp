@@ -24,9 +24,9 @@ Range read_range(const Field& entry) {
   const Range range{subnet,
                     {bound("rangeStart", subnet.first().next()), bound("rangeEnd", last_host)},
                     entry["gateway"].as<IpAddress>().value_or(subnet.first().next())};
-  if (range.span.last < range.span.first) entry["rangeEnd"].reject("lies before rangeStart");
+  if (range.span.last < range.span.first) entry["rangeEnd"].reject("must not be lower than rangeStart");
   if (range.gateway.family() != subnet.family())
-    entry["gateway"].reject("is of another family than the subnet");
+    entry["gateway"].reject("must be of the same address family as the subnet");
   return range;
 }
 
@@ -60,7 +60,8 @@ void read_host_local(const Field& root, Config& config) {
 
   const std::size_t count = sets.size() + config.runtime_ranges.size();
   if (count == 0 && !root["capabilities"]["ipRanges"].flag().value_or(false)) {
-    ipam["ranges"].reject("host-local needs this key, or subnet, or the ipRanges capability");
+    ipam["ranges"].reject(
+        "host-local needs a pod range; give it here, as subnet, or through the ipRanges capability");
   }
   if (count > most_sets) {
     ipam["ranges"].reject(fmt::format("holds more than {} range sets", most_sets));

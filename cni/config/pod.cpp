@@ -25,7 +25,7 @@ void read_sysctls(const Field& object, std::vector<PodSysctl>& sysctls) {
     PodSysctl sysctl{key, sysctl_components(trim(key)), value.scalar().value_or("")};
     if (sysctl.components.size() < 2 || sysctl.components[0] != "net" ||
         !std::ranges::all_of(sysctl.components, is_file_name)) {
-      value.reject("cannot be set: only keys below net. belong to the pod alone");
+      value.reject("cannot be set: only keys that start with \"net.\" belong to the pod alone");
     } else if (sysctl.value.find_first_of(std::string_view{"\n\0", 2}) != std::string::npos) {
       value.reject("must be one line");
     } else {

@@ -81,7 +81,7 @@ Result<SpecVersion> negotiate_version(const Field& request, Command command) {
   if (!version)
     return fail(Errc::version, "cniVersion: {} must be one of {}", cite(asked), spec_versions.list());
   if (*version < first_version_with(command)) {
-    return fail(Errc::version, "cniVersion: {} has no {}; use {} or later",
+    return fail(Errc::version, "cniVersion: {} has no {} command; use {} or later",
                 cite(spec_versions.name(*version)), command_names.name(command),
                 spec_versions.name(first_version_with(command)));
   }

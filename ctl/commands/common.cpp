@@ -50,7 +50,9 @@ std::vector<Command> all_commands() {
 std::vector<Flag> ReportOptions::flags() {
   static constexpr auto formats =
       spellings<Format>({{Format::text, "text"}, {Format::json, "json"}, {Format::text, "table"}});
-  Flag output = choice_flag("--output", "FORMAT", "For people or for scripts.", format, formats);
+  Flag output =
+      choice_flag("--output", "FORMAT", "How to print the answer: text for people, or json for scripts.",
+                  format, formats);
   output.short_name = "-o";
   return {conf_folder_flag(conf_folder), std::move(output)};
 }
@@ -72,9 +74,10 @@ Flag dry_run_flag(bool& dry_run) {
 }
 
 Flag gate_node_ports_flag(bool& gate_node_ports) {
-  return switch_flag("--gate-node-ports",
-                     "Also gate each Service's node ports, through which kube-proxy lets any source in.",
-                     gate_node_ports);
+  return switch_flag(
+      "--gate-node-ports",
+      "Also enforce each Service's source ranges on its node ports, which kube-proxy leaves open to all.",
+      gate_node_ports);
 }
 
 std::vector<Flag> setup_folder_flags(SetupOptions& options) {
@@ -95,7 +98,7 @@ std::vector<Flag> setup_value_flags(SetupOptions& options) {
                   "How a pod reaches itself through a Service. Default: hairpin-veth.", options.hairpin_mode,
                   hairpin_modes),
       {"--non-masquerade-cidr", "CIDR[,CIDR...]",
-       "Destinations that see a pod's own address. May be repeated.",
+       "Destinations that see a pod's own address, and not the node's. May be repeated.",
        [&options](std::string_view text) { return append_cidrs(text, options.non_masquerade); }},
       switch_flag("--ip-spoof-check",
                   "Let each pod send only from its own MAC and addresses. On with --network-policy.",
@@ -110,9 +113,10 @@ std::vector<Flag> setup_value_flags(SetupOptions& options) {
                  fmt::format("The mark bit of packets to masquerade, as in kube-proxy. Default: {}.",
                              MarkBits{}.masquerade),
                  options.masquerade_bit, parse_mark_bit),
-      choice_flag("--iptables-backend", "BACKEND",
-                  "Where the rules go. By default, where the node has its own.", options.backend,
-                  backend_choices),
+      choice_flag(
+          "--iptables-backend", "BACKEND",
+          "Which iptables back end gets the rules. Default: auto, the one that the node already uses.",
+          options.backend, backend_choices),
   };
 }
 
@@ -125,7 +129,8 @@ std::vector<Flag> cluster_flags(AgentOptions& options) {
                   "Keep routes to the other nodes' pod ranges, and do not masquerade to them.",
                   options.node_routes),
       choice_flag("--tunnel", "MODE",
-                  "When --node-routes uses VXLAN. With auto, to the nodes in other subnets. Default: never.",
+                  "Which nodes --node-routes reaches through VXLAN. With auto, those in other subnets. "
+                  "Default: never.",
                   options.tunnel, tunnel_modes),
       value_flag(
           "--tunnel-port", "PORT",
@@ -136,12 +141,15 @@ std::vector<Flag> cluster_flags(AgentOptions& options) {
                   options.network_policy),
       switch_flag("--events", "Report faults as Kubernetes Events on this Node and on the Service at fault.",
                   options.events),
-      value_flag("--sync-period", "TIME", "How often to repair drift and collect dead pods. Default: 30s.",
+      value_flag("--sync-period", "TIME",
+                 "How often to compare the whole node, and to release what dead pods hold. Default: 30s.",
                  options.sync_period, parse_duration),
-      text_flag("--metrics-bind-address", "ADDRESS:PORT",
-                fmt::format("Where to serve /metrics, /healthz and /readyz. Empty for nowhere. Default: {}.",
-                            options.metrics_bind_address),
-                options.metrics_bind_address),
+      text_flag(
+          "--metrics-bind-address", "ADDRESS:PORT",
+          fmt::format(
+              "Where to serve /metrics, /healthz and /readyz. An empty value turns them off. Default: {}.",
+              options.metrics_bind_address),
+          options.metrics_bind_address),
   };
 }
 

@@ -47,9 +47,9 @@ Command gc_command() {
       .name = "gc",
       .summary = "Release what dead pods hold",
       .description =
-          "A pod is dead when its veth on the node is gone and no ADD for it is running. A lease without a "
-          "record is released only when no pod on the node can be its holder, whichever plugin made that "
-          "pod.",
+          "Releases the addresses, host ports and rules of pods that ended without a DEL. A pod is dead when "
+          "its veth on the node is gone and no ADD for it is running. An address that kubenet has no record "
+          "of is released only when no pod on the node can hold it, whichever plugin made that pod.",
       .examples = {{"List the dead pods", "kubenetctl gc --dry-run"}},
       .flags = std::move(flags),
       .run = [options] { return collect_garbage(*options); },

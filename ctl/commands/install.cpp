@@ -156,7 +156,8 @@ Result<Answer> install(const InstallOptions& options) {
   auto rendered = render_for(options, report);
   const bool from_flags_alone = options.from.empty() && options.setup.patch_folder.empty() &&
                                 !file_exists(options.setup.conf_folder / kept_list_name);
-  if (!rendered && from_flags_alone) return wrong_usage("these flags give a bad " + rendered.error().message);
+  if (!rendered && from_flags_alone)
+    return wrong_usage("these flags give an invalid " + rendered.error().message);
   const Conflist conflist = TRY(std::move(rendered));
   warn(conflist.warnings);
 
@@ -195,7 +196,7 @@ Command install_command() {
                  options->from),
        dry_run_flag(options->dry_run),
        folder_flag("--static-pod-dir",
-                   "Also publish the agent's static pod in this folder of the kubelet. The flags that follow "
+                   "Also write the agent's static pod to this folder of the kubelet. The flags that follow "
                    "are for that pod.",
                    options->manifest_folder),
        text_flag("--image", "IMAGE", "The agent's image.", options->image),
@@ -204,11 +205,11 @@ Command install_command() {
   append(flags, recorded(cluster_flags(options->agent), options->cluster_arguments));
   return {
       .name = "install",
-      .summary = "Publish the plugin and its config",
+      .summary = "Install the plugin and its config for the runtime",
       .description =
-          "Checks the config, then publishes the plugin and the config, each atomically. After a failure "
-          "nothing "
-          "is published. It changes files only: the first pod, or sync, sets up the network.",
+          "Checks the config, then puts the plugin and the config where the runtime finds them. Each file "
+          "appears whole or not at all, and after an error none is written. It changes files only: the first "
+          "pod, or sync, sets up the network.",
       .examples = {{"Set up a node", "kubenetctl install --pod-cidr 10.244.1.0/24"},
                    {"Take over from the reference plugins",
                     "kubenetctl install --from /etc/cni/net.d/10-bridge.conflist"}},

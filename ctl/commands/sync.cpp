@@ -88,9 +88,9 @@ Command sync_command() {
       .name = "sync",
       .summary = "Bring the node to its desired state",
       .description =
-          "Compares links, settings, leases, routes and rules with the configs and the records, and closes "
-          "each "
-          "difference. Without --services the stored gates stay.",
+          "Compares links, settings, leases, routes and rules with the configs and with kubenet's records, "
+          "and repairs each difference. A gate is the set of rules that enforces one load balancer's source "
+          "ranges. Without --services, the Services' gates stay as they were last stored.",
       .examples =
           {{"See what has drifted", "kubenetctl sync --dry-run"},
            {"Enforce the source ranges of the cluster's Services",

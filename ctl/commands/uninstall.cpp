@@ -55,13 +55,14 @@ Command uninstall_command() {
       .name = "uninstall",
       .summary = "Remove kubenet's files, rules and bridge",
       .description =
-          "Leaves all that belongs to other programs, and a KUBE-MARK chain while their rules jump to it. "
-          "Refuses while its own pods are attached. Stop the agent first, or it puts everything back.",
+          "Leaves everything that belongs to other programs. A KUBE-MARK chain stays as long as their rules "
+          "jump to it. Refuses to run while kubenet's pods are attached. Stop the agent first, or it puts "
+          "everything back.",
       .examples = {{"Clean a drained node", "kubenetctl uninstall"}},
       .flags = {conf_folder_flag(options->setup.conf_folder), bin_folder_flag(options->setup.bin_folder),
                 folder_flag("--static-pod-dir", "Also remove the agent's static pod from this folder.",
                             options->manifest_folder),
-                switch_flag("--force", "Go on although its pods are attached. They lose their network.",
+                switch_flag("--force", "Uninstall even while pods are attached. They lose their network.",
                             options->force)},
       .run = [options] { return uninstall(*options); },
   };

@@ -42,7 +42,7 @@ Status read_entries(const Json& json, ConfFile& file) {
       if (auto request = request_through_flannel(entry, root, file)) requests.push_back(std::move(*request));
     } else if (likely_meant(trim(type), {&plugin_name, 1})) {
       file.may_be_ours = true;  // taken for another plugin's, it would retire the network and its gates
-      entry["type"].reject(fmt::format("is no plugin; did you mean {}?", cite(plugin_name)));
+      entry["type"].reject(fmt::format("is not a known plugin; did you mean {}?", cite(plugin_name)));
     }
   }
   TRY(diagnostics.status);

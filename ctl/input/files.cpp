@@ -30,7 +30,7 @@ Result<std::string> read_regular_file(const Path& path, std::size_t limit) {
 
 Result<std::string> read_argument(const Path& path, std::size_t limit) {
   if (path != "-") return read_file(path, limit);
-  return in_context(read_all(STDIN_FILENO, limit), "read standard input");
+  return in_context(read_all(STDIN_FILENO, limit), "cannot read standard input");
 }
 
 std::string argument_name(const Path& path) {

@@ -28,7 +28,8 @@ Result<std::vector<Lock>> lock_folders(std::span<const Publication> files) {
   for (const Publication& file : files) {
     const Path folder = file.path.parent_path();
     TRY(make_folders(folder));
-    if (is_folder(file.path)) return fail(Errc::io, "{} is a folder", shown(file.path));
+    if (is_folder(file.path))
+      return fail(Errc::io, "cannot write {}, because it is a folder", shown(file.path));
     std::error_code error;
     folders.insert(std::filesystem::canonical(folder, error));
   }

@@ -45,7 +45,7 @@ void put_edits(Batch& batch, const Transaction& transaction) {
 
 Status explained(const Status& outcome) {
   if (outcome) return {};
-  Error error = outcome.error().during("write the nftables rules");
+  Error error = outcome.error().during("cannot write the nftables rules");
   if (failed_with(outcome, ENOENT, EEXIST, EBUSY, ENOTEMPTY)) error.code = Errc::try_again;
   if (failed_with(outcome, ENOENT, EOPNOTSUPP, EAFNOSUPPORT)) {
     error.message +=
@@ -73,7 +73,7 @@ class NftBackend final : public Backend {
         if (auto id = id_of(reply, domain)) found.push_back(std::move(*id));
       });
     }
-    TRY(in_context(ignoring(listed, EINTR), "list the nftables chains"));
+    TRY(in_context(ignoring(listed, EINTR), "cannot list the nftables chains"));
     sort_unique(found);
     return found;
   }
@@ -102,7 +102,7 @@ class NftBackend final : public Backend {
     const Status found = connection_->ask(
         query([&](Batch& batch) { batch.get_table(landmark); }), table_reply,
         [&](const nftnl_table& table) { hash = nftnl_table_get_u64(&table, NFTNL_TABLE_HANDLE); });
-    TRY(in_context(found, "look up the table of {}", landmark));
+    TRY(in_context(found, "cannot look up the table of {}", landmark));
     const Listing listing = TRY(list_rules(landmark));
     for (const StoredRule& stored : listing.rules) hash = fold_hash(hash, bytes_of(stored.handle));
     return hash;
@@ -121,7 +121,7 @@ class NftBackend final : public Backend {
         const Status listed = ask_for_rules(table, [&](const nftnl_rule& raw, const StoredRule& stored) {
           visit(table.sibling(nftnl_rule_get_str(&raw, NFTNL_RULE_CHAIN)), stored.rule);
         });
-        TRY(in_context(ignoring(listed, EINTR), "list the nftables rules"));
+        TRY(in_context(ignoring(listed, EINTR), "cannot list the nftables rules"));
       }
     }
     return {};
@@ -165,7 +165,7 @@ class NftBackend final : public Backend {
                                             if (nftnl_chain_is_set(&reply, attribute))
                                               value = nftnl_chain_get_u32(&reply, attribute);
                                           });
-    TRY(in_context(found, "look up {}", chain));
+    TRY(in_context(found, "cannot look up {}", chain));
     return value;
   }
 
@@ -174,7 +174,7 @@ class NftBackend final : public Backend {
     const Status listed = ask_for_rules(chain, [&](const nftnl_rule& /*raw*/, StoredRule stored) {
       listing.rules.push_back(std::move(stored));
     });
-    TRY(in_context(ignoring(listed, EINTR), "read {}", chain));
+    TRY(in_context(ignoring(listed, EINTR), "cannot read {}", chain));
     listing.interrupted = !listed;
     return listing;
   }

@@ -41,7 +41,7 @@ Result<bool> NftConnection::is_available() {
   auto opened = netlink::Socket::open(netlink::Bus::netfilter);
   const Status answered = opened ? opened->exchange(generation_request().bytes()) : Failure{opened.error()};
   if (!failed_with(answered, EPROTONOSUPPORT, EINVAL, EOPNOTSUPP)) {
-    TRY(in_context(answered, "reach nftables"));
+    TRY(in_context(answered, "cannot reach nftables"));
     socket_ = std::make_unique<netlink::Socket>(std::move(*opened));
   }
   has_tried_ = true;

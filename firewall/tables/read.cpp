@@ -103,7 +103,8 @@ class Reader {
 
 Result<Edits> Tables::plan(const Table& desired) {
   return tables::plan(
-      TRY(in_context(Reader{*connection_, desired.id}.read(desired), "read the {}", desired.id)), desired);
+      TRY(in_context(Reader{*connection_, desired.id}.read(desired), "cannot read the {}", desired.id)),
+      desired);
 }
 
 Result<std::uint64_t> Tables::digest(const TableId& table, std::string_view chain) {

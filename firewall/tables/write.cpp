@@ -100,7 +100,7 @@ Status commit(NftConnection& connection, const Table& desired, const Edits& edit
       edits.remove_table || !edits.refilled_chains.empty() || !edits.surplus_chains.empty() ||
       !edits.surplus_sets.empty() ||
       std::ranges::any_of(edits.sets, [](const auto& set) { return !set.second.erase.empty(); });
-  return in_context(connection.commit(Writer{desired, logs}.write(edits), deletes), "write the {}",
+  return in_context(connection.commit(Writer{desired, logs}.write(edits), deletes), "cannot write the {}",
                     desired.id);
 }
 

@@ -20,7 +20,7 @@ Status explain_missing_vlans(const Status& enabled) {
   if (!failed_with(enabled, EOPNOTSUPP)) return enabled;
   return fail(Errc::config,
               "vlan, vlanTrunk: this kernel has no bridge VLAN filtering (CONFIG_BRIDGE_VLAN_FILTERING); "
-              "use a kernel that has, or remove these keys");
+              "use a kernel that has it, or remove these keys");
 }
 
 // Without duplicate detection, or the link would spend its first second unable to ask for an IPv6 neighbour.

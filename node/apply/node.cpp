@@ -45,7 +45,8 @@ bool Node::claim_first_call() const {
 }
 
 Result<Lock> Node::lock_attachment(const AttachmentId& id) const {
-  return in_context(Lock::on_slot(lock_file(), call_slot(id)), "wait for other calls about this container");
+  return in_context(Lock::on_slot(lock_file(), call_slot(id)),
+                    "cannot wait for other calls about this container");
 }
 
 Result<Lock> Node::mark_as_being_added(const AttachmentId& id) const {

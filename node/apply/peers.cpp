@@ -61,8 +61,9 @@ std::map<Cidr, Route> wanted_routes(const SortedPeers& peers, const TunnelLinks&
   constexpr auto ours = netlink::RouteOrigin::kubenet;
   const DesiredRoutes direct = desired_routes(peers.direct, present);
   if (const auto& far = direct.beyond_a_router; !far.empty() && repairs.applying()) {
-    log::warn("without --tunnel, --node-routes needs the nodes on one link; routes left out: {}, such as {}",
-              far.size(), Route{.destination = far.front().pods, .gateway = far.front().via});
+    log::warn(
+        "{} pod ranges of other nodes get no route, such as {}; nodes in other subnets need --tunnel=auto",
+        far.size(), Route{.destination = far.front().pods, .gateway = far.front().via});
   }
   std::map<Cidr, Route> wanted;
   for (const auto& [pods, via] : direct.next_hops)

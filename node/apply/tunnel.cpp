@@ -59,7 +59,8 @@ Status repair_tunnel_attributes(netlink::Socket& socket, const Link& link, const
   if (!link.up && guard == Guard::in_doubt) return {};
   const Status up = attributes.bring_up();
   if (failed_with(up, EADDRINUSE)) {
-    return fail(Errc::taken, "another program holds UDP port {}; give all nodes another with --tunnel-port",
+    return fail(Errc::taken,
+                "another program holds UDP port {}; choose another port with --tunnel-port, on all nodes",
                 desired.vxlan.port);
   }
   TRY(up);
@@ -85,7 +86,8 @@ Status repair_tunnel_link(netlink::Socket& socket, const LinkName& name,
   const auto link = TRY(netlink::find_link(socket, name));
   if (link && !link->vxlan) {
     if (!desired) return {};
-    return fail(Errc::taken, "the link {} is no VXLAN link; rename it, as the tunnel needs that name", name);
+    return fail(Errc::taken, "the link {} is not a VXLAN link; rename it, because the tunnel needs that name",
+                name);
   }
   if (link && desired && is_the_same(*link->vxlan, desired->vxlan))
     return repair_tunnel_attributes(socket, *link, *desired, guard, repairs);

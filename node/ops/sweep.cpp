@@ -140,7 +140,7 @@ Status Sweep::finish(Remains remains, Collected entry) {
   remains.patience = Delegate::short_patience();
   const Status removed = mode_ == Mode::apply ? tear_down(*node_, remains) : Status{};
   ipam_hangs_ |= !removed && remains.delegation && removed.error().code == Errc::try_again;
-  TRY(in_context(removed, "release what {} holds", printable(entry.name)));
+  TRY(in_context(removed, "cannot release what {} holds", printable(entry.name)));
   collected_.push_back(std::move(entry));
   return {};
 }

@@ -62,7 +62,7 @@ Status Journaled<Record, Item>::load() {
     const auto entry = decode_record<JournalEntry<Item>>(rest.substr(0, end));
     if (end == std::string_view::npos || !entry || entry->base != base_) {
       if (!entry && end != std::string_view::npos)
-        log::warn("the record {}: {}; it counts as lost from there on", journal().native(),
+        log::warn("the record {}: {}; the changes after that place are lost", journal().native(),
                   entry.error().message);
       room_in_journal_ = 0;  // a crash can leave such a line, and nothing may follow it
       break;

@@ -9,7 +9,7 @@ namespace {
 // Truncating first, as host-local does, makes ext4 flush the file when it is closed.
 Status overwrite(const Path& path, std::string_view content) {
   const FileDescriptor file = TRY(open_file(path, O_WRONLY | O_CREAT | O_NOFOLLOW));
-  TRY(in_context(write_all(file.get(), content), "write {}", printable(path.native())));
+  TRY(in_context(write_all(file.get(), content), "cannot write {}", printable(path.native())));
   if (ftruncate(file.get(), static_cast<off_t>(content.size())) != 0)
     return fail_errno("write {}", printable(path.native()));
   return {};

@@ -97,7 +97,7 @@ TEST_F(Kubeconfig, NamesWhatIsWrongWithTheUserButNoSecret) {
       {"{username: me, password: SECRET}", "username: this is not supported"},
       {"{token: SECRET, as: admin}", "impersonation"},
       {R"({token: "SECRET\r\nImpersonate-User: admin"})", "one line"},
-      {"{tokenFile: absent}", "tokenFile: open"},
+      {"{tokenFile: absent}", "tokenFile: cannot open"},
       {"{client-certificate: pki/a.pem}", "go together"},
       {"{client-certificate: pki/a.pem, client-key-data: SECRET}", "client-key-data: this must be PEM"}};
   for (const auto& entry : cases) {
