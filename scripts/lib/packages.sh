@@ -11,11 +11,11 @@ build_packages=(g++ cmake ninja-build pkgconf "${library_packages[@]}")
 demo_packages=(iproute2 iptables iputils-ping jq nftables socat)
 test_packages=(
   libgtest-dev libgmock-dev librapidcheck-dev libssl-dev
-  binutils ca-certificates dpkg-dev groff-base prometheus:promtool python3-jsonschema systemd zsh
+  binutils ca-certificates dpkg-dev groff-base procps prometheus:promtool python3-jsonschema systemd zsh
   iproute2 iptables nftables containernetworking-plugins dnsmasq-base curl jq openssl strace time
 )
 packaging_packages=(binutils ca-certificates dpkg-dev jq)
-runtime_packages=(procps containerd:containerd runc:runc podman busybox-static:busybox)
+runtime_packages=(containerd:containerd runc:runc podman busybox-static:busybox)
 lint_packages=(clang clang-format clang-tidy git jq shellcheck)
 fuzz_packages=(clang libclang-rt-dev)
 vm_packages=(cpio kmod)
