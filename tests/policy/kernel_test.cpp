@@ -22,7 +22,8 @@ class PoliciesInTheKernel : public LabTest {
     for (const std::string name : {"a/one", "a/two", "b/three"}) {
       const Pod pod = node.add(dual_stack({{"ipMasq", false}}),
                                {{{"CNI_ARGS", arguments_for(pod_object(name, {}, ""))}}});
-      members.push_back({pod, both_of(pod), {.name = name, .uids = {name}}, true});
+      const Host& host = pod;
+      members.push_back({host, both_of(pod), {.name = name, .uids = {name}}, true});
     }
     for (const auto& [name, addresses] :
          {std::pair{"a/far", Outside::customer}, {"b/far", Outside::stranger}}) {
