@@ -257,7 +257,8 @@ TEST_F(Fleet, InstallsUpgradesMonitorsAndRemovesTheChart) {
   EXPECT_FALSE(serves_metrics_to_outside());
   ASSERT_TRUE(eventually([&] { return traffic().mishaps().empty(); })) << traffic().mishaps();
   EXPECT_THAT(machine.sh(documented("monitoring.md", "Running kubenetctl on a node")),
-              testing::AllOf(HasSubstr("healthy"), HasSubstr("shop/cart")));
+              testing::AllOf(HasSubstr("healthy"), HasSubstr("shop/cart"), HasSubstr(Outside::stranger.v4),
+                             HasSubstr("192.0.2.1:6443")));
 
   ASSERT_NO_FATAL_FAILURE(expect_upgrade_loses_nothing());
 

@@ -1,6 +1,6 @@
 // What Helm renders from the chart. tests/runtimes/fleet_test.cpp runs it in a cluster.
 
-#include "ctl/helpers.hpp"
+#include "helpers.hpp"
 #include "kubenet/ctl/commands/commands.hpp"
 #include "kubenet/kube/yaml.hpp"
 
@@ -206,7 +206,7 @@ TEST(Chart, AddsTheAlertsAndTheDashboardOfItsFiles) {
 TEST(Alerts, FireForLastingFaultsAlone) {
   const Path promtool = require_program("promtool");
   const Path rules = chart / "files/alerts.yaml";
-  const Path cases = source_folder() / "tests/chart/alerts_test.yaml";
+  const Path cases = fixture("alert-cases.yaml");
   EXPECT_THAT(run({{promtool, "check", "rules", "--lint-fatal", rules}}), exits(0));
   EXPECT_THAT(run({{promtool, "test", "rules", cases}}), exits(0));
 
