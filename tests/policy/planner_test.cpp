@@ -34,6 +34,16 @@ TEST_F(OwnTablePlanner, IgnoresCommentsAndChangesOnlyWhatDiffers) {
   EXPECT_THAT(longer.perhaps_reworded, IsEmpty());
 }
 
+TEST_F(OwnTablePlanner, ExcusesAMissingLogButNoOtherRuleInItsPlace) {
+  std::vector<Rule>& rules = table.chains["in"].rules;
+  rules.insert(rules.begin(), {{LogSome{1, "prefix", 10, 20}}});
+  Reading reading = kernel.read(table);
+  EXPECT_TRUE(must(plan(reading, table)).empty());
+  std::vector<std::string>& actual = reading.chains["in"].rules;
+  actual.insert(actual.begin(), fingerprint({{LogSome{1, "prefix", 10, 20}, Verdict::accept()}}));
+  EXPECT_THAT(must(plan(reading, table)).refilled_chains, ElementsAre("in"));
+}
+
 TEST_F(OwnTablePlanner, MakesAnewWhatCannotBeMendedButNeverFromAnExcerpt) {
   std::vector<Reading> altered(4, kernel.read(table));
   altered[0].is_dormant = true;
