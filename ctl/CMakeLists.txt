@@ -22,7 +22,7 @@ target_link_libraries(kubenet_drops PUBLIC kubenet_node)
 add_library(kubenet_trace STATIC
   trace/answer.cpp trace/course.cpp trace/ending.cpp trace/follow.cpp trace/journey.cpp trace/legacy.cpp
   trace/probe.cpp trace/rules.cpp trace/scene.cpp trace/tap.cpp)
-target_link_libraries(kubenet_trace PUBLIC kubenet_drops kubenet_wording)
+target_link_libraries(kubenet_trace PUBLIC kubenet_drops kubenet_tracing)
 
 add_subdirectory(agent)
 

@@ -13,7 +13,7 @@ set_property(TARGET archive::nftnl PROPERTY INTERFACE_LINK_LIBRARIES kubenet_net
 
 target_link_libraries(kubenet_firewall PUBLIC kubenet_base PRIVATE kubenet_netlink archive::nftnl ${CMAKE_DL_LIBS})
 
-# A library of its own, so that no unity build puts it into the plugin.
-add_library(kubenet_wording STATIC nft/operands.cpp nft/wording.cpp)
-target_include_directories(kubenet_wording PRIVATE .)
-target_link_libraries(kubenet_wording PUBLIC kubenet_firewall PRIVATE kubenet_netlink archive::nftnl)
+# What only `kubenetctl trace` needs. It is a library of its own, so that no unity build puts it into the plugin.
+add_library(kubenet_tracing STATIC nft/operands.cpp nft/wording.cpp tables/ingress.cpp)
+target_include_directories(kubenet_tracing PRIVATE .)
+target_link_libraries(kubenet_tracing PUBLIC kubenet_firewall PRIVATE kubenet_netlink archive::nftnl)

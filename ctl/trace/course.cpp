@@ -50,7 +50,7 @@ class Course {
       story_->say("start", "it arrives {} {} from {}", is_tunnel_link(in.name) ? "out of the tunnel" : "on",
                   in.name, scene_->named(source));
     }
-    if (first.checkpoint->layer == Layer::bridge)
+    if (first.is_at(Layer::bridge, HookPoint::prerouting))
       story_->say("bridge", "it enters {} at port {}", scene_->routed_link(first.in).name, in.name);
   }
 

@@ -48,6 +48,7 @@ std::string_view route_refusal(const Error& error) {
   }
 }
 
+// Of a packet that no nftables rule has dropped.
 class Ending {
  public:
   Ending(Scene& scene, const Journey& journey, const Way& way, Story& story)
@@ -61,7 +62,6 @@ class Ending {
 
   void tell() {
     const Checkpoint& at = *last_->checkpoint;
-    if (way_->back().verdict == Verdict::drop) return tell_drop(*scene_, *way_, *story_);
     if (way_->back().verdict == Verdict::handed_over) return tell_handover();
     if (const auto table = legacy().table_after(at)) return tell_legacy_drop(*table);
     if (at.stage != Checkpoint::Stage::last) return tell_loss();
@@ -123,11 +123,12 @@ class Ending {
 
   // With br_netfilter, the IP layer's postrouting hook comes within the bridge's.
   [[nodiscard]] const Sighting* exit_from_bridge() const {
-    for (auto seen = way_->rbegin(); seen != way_->rend(); ++seen) {
-      if (seen->is_at(Layer::bridge, HookPoint::postrouting)) return &*seen;
-      if (seen->checkpoint && seen->checkpoint->hook != HookPoint::postrouting) break;
+    const Sighting* exit = nullptr;
+    for (const Sighting& seen : *way_) {
+      if (seen.checkpoint && seen.checkpoint->hook != HookPoint::postrouting) exit = nullptr;
+      if (seen.is_at(Layer::bridge, HookPoint::postrouting)) exit = &seen;
     }
-    return nullptr;
+    return exit;
   }
 
   void tell_exit() {
@@ -227,6 +228,7 @@ class Ending {
 }  // namespace
 
 void tell_ending(Scene& scene, const Journey& journey, const Way& way, Story& story) {
+  if (way.back().verdict == Verdict::drop) return tell_drop(scene, way, story);
   Ending{scene, journey, way, story}.tell();
 }
 

@@ -139,6 +139,8 @@ class Pursuit {
     }
     if (!tap_.sees_bridges())
       story.say("note", "trace cannot see inside bridges, as this kernel has no nftables for them");
+    if (!tap_.sees_ingress() && !story.got_through() && !story.culprit)
+      story.say("note", "trace cannot see chains at the links' ingress hook on this node");
     if (tap_.has_lost_reports())
       story.say("note", "the kernel reported more than could be read, so steps may be missing");
   }

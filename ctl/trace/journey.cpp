@@ -43,11 +43,14 @@ bool is_towards_port(const Sighting& sighting) {
 bool Journey::Track::extend(const Sighting& sighting) {
   constexpr std::size_t longest = 20'000;  // a frame to all 1,023 ports of a bridge fits
   if (way.empty()) {
-    if (sighting.checkpoint) way.push_back(sighting);
+    // Only a chain at the ingress hook comes before the first checkpoint.
+    if (sighting.checkpoint || sighting.verdict == Verdict::drop) way.push_back(sighting);
     return !way.empty();
   }
   const Sighting& first = way.front();
-  if (is_repeated || way.size() == longest || !is_same_packet(first.packet, sighting.packet)) return false;
+  if (is_repeated || !first.checkpoint || way.size() == longest ||
+      !is_same_packet(first.packet, sighting.packet))
+    return false;
   is_repeated =
       sighting.checkpoint == first.checkpoint && sighting.in == first.in && sighting.out == first.out;
   if (!is_repeated) way.push_back(sighting);

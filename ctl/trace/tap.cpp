@@ -3,6 +3,7 @@
 #include "kubenet/base/collections.hpp"
 #include "kubenet/base/hash.hpp"
 #include "kubenet/ctl/trace/answer.hpp"
+#include "kubenet/firewall/tables/ingress.hpp"
 #include "kubenet/firewall/tables/tables.hpp"
 
 #include <net/ethernet.h>
@@ -91,12 +92,16 @@ std::vector<Tests> inquiry_tests(Layer layer) {
   return tests;
 }
 
-tables::Table tap_table(tables::TableId id, std::vector<Tests> tests, bool has_legacy_tables) {
+std::vector<tables::Rule> marking_rules(std::vector<Tests> tests) {
   std::vector<tables::Rule> rules;
   for (Tests& steps : tests) {
     steps.emplace_back(tables::Trace{});
     rules.push_back({std::move(steps)});
   }
+  return rules;
+}
+
+tables::Table tap_table(tables::TableId id, const std::vector<tables::Rule>& rules, bool has_legacy_tables) {
   tables::Table table{.id = id, .is_transient = true};
   for (const HookPoint hook : all_hooks) {
     for (const auto& [stage, priority] : stage_priorities) {
@@ -105,10 +110,19 @@ tables::Table tap_table(tables::TableId id, std::vector<Tests> tests, bool has_l
           stage == Stage::first || (is_inet && stage == Stage::reassembled && hook == HookPoint::prerouting);
       if (marks || stage == Stage::last || (is_inet && has_legacy_tables))
         table.chains[checkpoint_chain(hook, stage)] = {tables::Hook{hook, priority},
-                                                       marks ? rules : decltype(rules){}};
+                                                       marks ? rules : std::vector<tables::Rule>{}};
     }
   }
   return table;
+}
+
+Result<std::vector<LinkName>> receiving_links() {
+  netlink::Socket socket = TRY(netlink::Socket::open(netlink::Bus::route));
+  std::vector<LinkName> names;
+  for (const netlink::Link& link : TRY(netlink::list_links(socket))) {
+    if (link.up) names.push_back(link.name);
+  }
+  return names;
 }
 
 }  // namespace
@@ -121,13 +135,17 @@ Result<Tap> Tap::open(const Quarry& quarry, const Probe::Token* token, bool has_
     append(tests, answer_tests(quarry, layer));
     append(tests, inquiry_tests(layer));
     return tables::Tables{tap.owner_}.converge(
-        tap_table({layer, tap.table_}, std::move(tests), has_legacy_tables));
+        tap_table({layer, tap.table_}, marking_rules(std::move(tests)), has_legacy_tables));
   };
-  // The bridge comes first on a packet's way, so no way is seen from its middle on.
   tap.sees_bridges_ = install(Layer::bridge).has_value();
   const auto installed = install(Layer::inet);
   if (failed_with(installed, EPERM)) return Failure{installed.error()};
   TRY(in_context(installed, "tracing needs nftables and Linux 5.12, with either iptables back end"));
+  const auto at_ingress = marking_rules(packet_tests(quarry, token, Layer::inet));
+  tap.sees_ingress_ =
+      add_ingress_chains(*tap.owner_, {Layer::inet, tap.table_}, TRY(receiving_links()), at_ingress)
+          .has_value();
+  TRY(tap.events_.drain([](const netlink::TraceEvent&) {}));  // of packets that met only some of the tables
   return tap;
 }
 

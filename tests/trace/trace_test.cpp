@@ -155,6 +155,17 @@ TEST_F(Trace, SeesIntoTheBridge) {
                 exits(1, {"table bridge theirs", "tcp dport 80 drop"}));
 }
 
+TEST_F(Trace, SeesTheHooksOfALink) {
+  for (const Family family : both_families) {
+    for (const std::string& hook :
+         {"ingress device " + node.port_of(cart), std::string{"egress device eth0"}}) {
+      their_chain("netdev", hook, "tcp dport 80 drop");
+      EXPECT_THAT(trace("shop/cart", Outside::customer[family]),
+                  exits(1, {"table netdev theirs", "tcp dport 80 drop"}));
+    }
+  }
+}
+
 TEST_F(Trace, FollowsTheRightCopyOfAFloodedFrame) {
   const Pod bystander = node.add(dual_stack());
   const Pod other = node.add(dual_stack());

@@ -20,6 +20,7 @@ class Tap {
 
   // False if the kernel has no nftables for bridges.
   [[nodiscard]] bool sees_bridges() const { return sees_bridges_; }
+  [[nodiscard]] bool sees_ingress() const { return sees_ingress_; }
   [[nodiscard]] bool has_lost_reports() const { return has_lost_reports_; }
 
  private:
@@ -32,6 +33,7 @@ class Tap {
   std::string table_;
   std::map<std::uint32_t, Sighting> walks_;  // the latest that began, by packet
   bool sees_bridges_ = false;
+  bool sees_ingress_ = false;
   bool has_lost_reports_ = false;
 };
 
