@@ -82,6 +82,23 @@ class Cluster : public LabTest {
     }
   }
 
+  void expect_trace_names_services() {
+    using testing::HasSubstr;
+    for (const std::string& dialled :
+         {cluster_ip.v4 + ":80", "[" + cluster_ip.v6 + "]:80", node.address() + ":30080"}) {
+      EXPECT_THAT(machine.sh("kubenetctl trace default/web '" + dialled + "'"),
+                  testing::AllOf(HasSubstr("for Service default/web"), HasSubstr("kube-proxy masquerades"),
+                                 HasSubstr("is open")));
+    }
+    machine.sh("kubectl create service clusterip empty --tcp 80 --clusterip 10.96.0.81");
+    std::string told;
+    const auto names_it = [&] {
+      told = machine.sh("kubenetctl trace default/web 10.96.0.81:80 || true");
+      return told.find("no endpoints here for Service default/empty") != std::string::npos;
+    };
+    EXPECT_TRUE(eventually(names_it)) << told;
+  }
+
   void expect_web_leaves_nothing() {
     machine.sh("kubectl delete pod web");
     EXPECT_TRUE(eventually([&] { return traces_of_pods(node).empty(); }, cluster_patience))
@@ -122,6 +139,7 @@ TEST_P(KubeProxy, ServesAPodOfTheKubelet) {
     EXPECT_TRUE(node_port_admits(Outside::stranger[family]));
   }
   expect_web_reaches_itself();
+  expect_trace_names_services();
 
   machine.sh("kubectl get services -A -o json | kubenetctl sync --services - --gate-node-ports");
   expect_gated();
