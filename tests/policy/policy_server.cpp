@@ -94,6 +94,7 @@ void PolicyServer::list(const std::string& resource) {
 void PolicyServer::serve(const std::string& resource) {
   list(resource);
   watches_.insert_or_assign(resource, next(resource)).first->second.stream();
+  watched_since_[resource] = std::chrono::steady_clock::now();
 }
 
 void PolicyServer::serve_all() {
@@ -120,9 +121,17 @@ void PolicyServer::tell(const std::string& type, const Json& object) {
   if (watch != watches_.end()) watch->second.send(event(type, object, ++version_));
 }
 
+// The agent gives up on a watch that the server has not ended in about a minute.
+void PolicyServer::renew_old_watches() {
+  for (const auto& [resource, since] : watched_since_) {
+    if (std::chrono::steady_clock::now() - since > 20s && watches_.erase(resource) != 0) serve(resource);
+  }
+}
+
 // A marker follows the news on each watch, and shows in the record, which is stored after the kernel's table.
 // The pass that finds the first marker may leave a far pod's change to the next, so there are two.
 void PolicyServer::settle(const std::string& node_name) {
+  renew_old_watches();
   Store store{StatePaths{}.durable};
   for (int round = 0; round < 2; ++round) {
     const policy::Label mark{"mark", std::to_string(version_)};

@@ -41,10 +41,12 @@ class PolicyServer {
 
  private:
   void tell(const std::string& type, const Json& object);
+  void renew_old_watches();
 
   std::optional<ScriptedServer> server_;
   std::map<std::string, std::map<std::string, Json>> objects_;  // by resource and name
   std::map<std::string, Exchange> watches_;
+  std::map<std::string, std::chrono::steady_clock::time_point> watched_since_;
   int version_ = 100;
 };
 
