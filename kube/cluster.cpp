@@ -71,8 +71,8 @@ void add_peer(PeerPlan& plan, const Cidr& range, const NamedNode& named) {
   for (const IpAddress* address : {via, endpoint}) {
     if (address == nullptr || !contains(own, *address)) continue;
     return plan.problems.push_back(
-        fmt::format("the pod range {} belongs to another Node with this node's address {}, and gets no route",
-                    range, *address));
+        fmt::format("the pod range {} of Node {} gets no route, as that Node has this node's address {}",
+                    range, cite(name), *address));
   }
   if (via != nullptr) peer.via = *via;
   if (endpoint != nullptr) peer.endpoint = *endpoint;
@@ -95,7 +95,9 @@ std::optional<ServiceSummary> summarise_service(const ApiObject& service) {
   if (reading.gate) fit_to_limit(*reading.gate, reading.problems);
   for (const std::string& problem : reading.problems) log::warn("{}", problem);
   if (!reading.gate && reading.problems.empty()) return std::nullopt;
-  return ServiceSummary{std::move(reading.gate), !reading.problems.empty()};
+  Diagnostics ignored;
+  return ServiceSummary{std::move(reading.gate), std::move(reading.problems),
+                        Field{service.json, ignored}["metadata"]["uid"].text().value_or("")};
 }
 
 std::set<std::string> too_large_for_list(const ServiceMirror::Content& services) {
@@ -140,7 +142,7 @@ PeerPlan plan_peers(const NodeMirror::Content& nodes, const std::string& self,
     if (name == self) continue;
     for (const Cidr& range : node.pod_ranges) {
       if (const auto victim = diverted_by(range, own_ranges, node_addresses)) {
-        plan.problems.push_back(fmt::format("Node {}: its pod range {} overlaps {}, and gets no route",
+        plan.problems.push_back(fmt::format("the pod range {1} of Node {0} gets no route, as it overlaps {2}",
                                             cite(name), range, *victim));
         continue;
       }

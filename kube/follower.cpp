@@ -24,11 +24,16 @@ Follower::Follower(Collection collection, CredentialSource source, Replica& repl
       page_items_(limits.page_items),
       backoff_(limits.first_pause, limits.longest_pause) {}
 
+void Follower::tell(std::function<void(const Contact&)> listener) {
+  listener_ = std::move(listener);
+  listener_(contact_);
+}
+
 void Follower::run(const std::stop_token& stop) {
   while (true) {
     if (failing_since_ && Clock::now() - *failing_since_ > limits_.longest_absence) version_.clear();
     const bool listing = version_.empty();
-    const Status status = in_context(listing ? list_page(stop) : watch(stop), "{} {}",
+    const Status status = in_context(listing ? list_page(stop) : watch(stop), "cannot {} {}",
                                      listing ? "list" : "watch", collection_.resource);
     if (stop.stop_requested()) return;
     if (status) continue;
@@ -36,7 +41,7 @@ void Follower::run(const std::stop_token& stop) {
     // Only lasting success forgives, or a server that mixes good answers with bad ones would be flooded.
     if (live_since_ && Clock::now() - *live_since_ > limits_.longest_pause) backoff_.reset();
     const Duration pause = backoff_.next() + std::exchange(retry_after_, {});
-    note_failure(status.error(), pause);
+    note_failure(status.error(), !listing, pause);
     rest(pause, stop);
   }
 }
@@ -70,12 +75,13 @@ Status Follower::take_page(std::string_view text) {
     if (++listing_->items <= limits_.list_items) replica_.add_listed(item);
   }));
   if (listing_->items > limits_.list_items)
-    return fail(Errc::decode, "it has more than {} items", limits_.list_items);
+    return fail(Errc::decode, "the list has more than {} items", limits_.list_items);
   if (!page.continue_token.empty()) {
     if (!listing_->past_tokens.insert(std::hash<std::string>{}(page.continue_token)).second) {
       return fail(Errc::decode, "the server repeats a continue token");
     }
-    if (Clock::now() > listing_->deadline) return fail(Errc::decode, "its pages do not come to an end");
+    if (Clock::now() > listing_->deadline)
+      return fail(Errc::decode, "the pages of the list do not come to an end");
     listing_->continue_token = page.continue_token;
     return {};
   }
@@ -84,7 +90,7 @@ Status Follower::take_page(std::string_view text) {
   replica_.finish_list();
   note_contact();
   metrics_.lists.Increment();
-  log::info("listed {} at version {}", collection_.resource, version_);
+  log::info("read the list of {} (resource version {})", collection_.resource, version_);
   return {};
 }
 
@@ -109,7 +115,7 @@ Status Follower::watch(const std::stop_token& stop) {
     TRY(lines.feed(piece, take));
     if (!proven && lines.is_between_lines() && Clock::now() > *trial_end) {
       proven = true;
-      note_contact();
+      note_watch_contact();
     }
     return {};
   };
@@ -122,8 +128,8 @@ Status Follower::watch(const std::stop_token& stop) {
                        .timeout = lifetime + limits_.watch_grace},
                       read, stop);
   if (status) status = lines.feed("\n", take);  // what is left must be a whole event
-  if (status && !proven) status = fail(Errc::unavailable, "the server ended it at once");
-  if (status) note_contact();
+  if (status && !proven) status = fail(Errc::unavailable, "the server ends each watch as soon as it begins");
+  if (status) note_watch_contact();
   if (!status && !may_resume_after(status.error(), proven)) start_over();
   return status;
 }
@@ -139,7 +145,7 @@ Status Follower::take_event(std::string_view line) {
     case Type::error: return obey(event.refusal);
   }
   version_ = event.resource_version;
-  note_contact();
+  note_watch_contact();
   metrics_.events.Increment();
   return {};
 }
@@ -160,7 +166,8 @@ Failure Follower::obey(const Refusal& refusal) {
   constexpr long too_many_requests = 429;
   retry_after_ = std::min(refusal.retry_after, limits_.longest_retry_after);
   if (refusal.version_unknown || refusal.code == bad_request) start_over();
-  return fail(refusal.code == too_many_requests ? Errc::try_again : Errc::unavailable, "{}", refusal);
+  return Failure{Error{refusal.code == too_many_requests ? Errc::try_again : Errc::unavailable, refusal.str(),
+                       refusal.is_of_access() ? EACCES : 0}};
 }
 
 void Follower::refresh_credentials() {
@@ -173,18 +180,38 @@ void Follower::refresh_credentials() {
 
 void Follower::note_contact() {
   metrics_.last_contact.SetToCurrentTime();
+  contact_.last = std::chrono::floor<std::chrono::seconds>(std::chrono::system_clock::now());
+  if (!watch_fails_) {
+    if (!contact_.failure.empty()) log::info("the server answers for {} again", collection_.resource);
+    contact_.failure.clear();
+    failures_ = 0;
+  }
+  listener_(contact_);
   if (live_since_) return;
   live_since_ = Clock::now();
   replica_.set_live(true);
-  if (std::exchange(failing_since_, std::nullopt)) log::info("following {} again", collection_.resource);
+  failing_since_.reset();
 }
 
-void Follower::note_failure(const Error& error, Duration pause) {
+void Follower::note_watch_contact() {
+  watch_fails_ = false;
+  note_contact();
+}
+
+// Watches expire and connections break in any cluster, so one failure alone is no outage.
+void Follower::note_failure(const Error& error, bool of_watch, Duration pause) {
+  constexpr std::chrono::seconds long_pause{5};
   if (!failing_since_) failing_since_ = Clock::now();
   live_since_.reset();
   replica_.set_live(false);
   metrics_.errors.Increment();
-  log::warn("{}; trying again in {} ms", error.message, pause.count());
+  watch_fails_ = of_watch;
+  contact_.is_refused = error.system == EACCES;
+  const bool is_outage = ++failures_ > 1 || contact_.is_refused || pause > long_pause;
+  if (is_outage) contact_.failure = error.message;
+  listener_(contact_);
+  log::at(is_outage ? log::Level::warn : log::Level::info, "{}; trying again in {} ms", error.message,
+          pause.count());
 }
 
 void Follower::start_over() {

@@ -37,6 +37,7 @@ class Transfer {
     TRY(aim(credentials, request));
     set_transport(credentials, request);
     set_identity(credentials);
+    set_message(credentials, request);
     TRY(status_);
     const CURLcode outcome = TRY(await_end(stop));
     TRY(status_);
@@ -100,9 +101,17 @@ class Transfer {
     set_pem(CURLOPT_SSLCERT_BLOB, credentials.certificate);
     set_pem(CURLOPT_SSLKEY_BLOB, credentials.key);
     set(CURLOPT_KEYPASSWD, "");  // an encrypted key fails, where OpenSSL would prompt
+  }
 
+  void set_message(const Credentials& credentials, const HttpRequest& request) {
     std::vector<std::string> headers{"Accept: application/json", "User-Agent: kubenetctl/" KUBENET_VERSION};
     if (!credentials.token.empty()) headers.push_back("Authorization: Bearer " + credentials.token);
+    if (request.method != HttpMethod::get) {
+      const bool is_patch = request.method == HttpMethod::patch;
+      headers.push_back(fmt::format("Content-Type: application/{}json", is_patch ? "merge-patch+" : ""));
+      set(CURLOPT_CUSTOMREQUEST, is_patch ? "PATCH" : "POST");
+      set(CURLOPT_COPYPOSTFIELDS, request.body.c_str());
+    }
     headers_ = curl_list(headers);
     set(CURLOPT_HTTPHEADER, headers_.get());
   }

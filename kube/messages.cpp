@@ -95,6 +95,12 @@ Result<ListPage> read_list_page(std::string_view text, const Collection& of,
   return page;
 }
 
+bool Refusal::is_of_access() const {
+  constexpr long unauthorized = 401;
+  constexpr long forbidden = 403;
+  return code == unauthorized || code == forbidden;
+}
+
 std::string Refusal::str() const {
   return fmt::format("the server answers {}{}{}", code, message.empty() ? "" : ": ",
                      printable(std::string_view{message}.substr(0, longest_server_message)));

@@ -53,23 +53,35 @@ Result<std::string> scrape(Metrics& metrics) {
   static std::mutex one_at_a_time;  // each holds every gate in memory
   const std::scoped_lock guard{one_at_a_time};
   const auto node = Node::open().and_then([](Node opened) { return report(opened); });
-  if (!node) log::warn("read the node's metrics: {}", node.error().message);
-  return metrics.expose(node);
+  const auto peers = Node::open().and_then([](Node opened) { return report_peers(opened); });
+  if (!node || !peers)
+    log::warn("some metrics are left out: {}", (node ? peers.error() : node.error()).message);
+  return metrics.expose(node, peers);
 }
 
 Result<std::string> probe_page(const Status& status) {
   return status.map([] { return std::string{"ok\n"}; });
 }
 
+// A node that has its lists stays ready through an outage, since its pods work and its gates hold.
+Result<std::string> readiness_page(const Status& readiness, const Condition& condition) {
+  const auto outage = condition.why_out_of_touch();
+  if (!outage) return probe_page(readiness);
+  if (!readiness) return fail(Errc::unavailable, "{}; {}", readiness.error().message, *outage);
+  return fmt::format("ok, but {}; it works with data that is {} old\n", printable(*outage),
+                     age_of(condition.last_contact.value_or(condition.written), condition.written));
+}
+
 // The running agent: a thread for each followed collection, one that listens to the kernel, one that works on
-// the node, and the endpoint's.
+// the node, one for its heartbeat, one that writes Events, and the endpoint's.
 class Agent {
  public:
   Agent(const AgentOptions& options, Node node, netlink::Events events)
       : options_(options),
+        board_(options.node_name),
         policies_(options.node_name, cluster_.changed),
         kernel_(std::move(events), cluster_.changed),
-        reconciler_(options, std::move(node), cluster_, policies_, kernel_, metrics_) {}
+        reconciler_(options, std::move(node), cluster_, policies_, kernel_, metrics_, board_) {}
 
   Status start() {
     const kube::CredentialSource credentials = [path = options_.kubeconfig] {
@@ -77,7 +89,9 @@ class Agent {
     };
     const kube::Credentials first = TRY(credentials());
     TRY(serve_pages());
-    log::info("kubenet {} follows {} as the Node {}", KUBENET_VERSION, first.server, options_.node_name);
+    log::info("kubenet {} starts on Node {}, with the API server {}", KUBENET_VERSION, options_.node_name,
+              first.server);
+    open_board(first.server, credentials);
 
     follow(kube::Collection::services(), credentials, cluster_.services);
     if (options_.node_routes) {
@@ -96,18 +110,34 @@ class Agent {
   Status serve_pages() {
     const std::string& address = options_.metrics_bind_address;
     if (address.empty()) return {};
-    Endpoint::Pages pages{{"/metrics", [this] { return scrape(metrics_); }},
-                          {"/healthz", [this] { return probe_page(reconciler_.health()); }},
-                          {"/readyz", [this] { return probe_page(reconciler_.readiness()); }}};
+    Endpoint::Pages pages{
+        {"/metrics", [this] { return scrape(metrics_); }},
+        {"/healthz", [this] { return probe_page(reconciler_.health()); }},
+        {"/readyz", [this] { return readiness_page(reconciler_.readiness(), board_.condition()); }}};
     endpoint_ = TRY(
         in_context(Endpoint::open(address, std::move(pages)), "--metrics-bind-address {}", cite(address)));
     return {};
   }
 
+  void open_board(const std::string& server, const kube::CredentialSource& credentials) {
+    if (options_.events) {
+      events_.emplace(options_.node_name, credentials, metrics_.errors("events"));
+      threads_.emplace_back([this](const std::stop_token& stop) { events_->run(stop); });
+    }
+    board_.post(Trouble::waiting, reconciler_.readiness());
+    board_.open(server, events_ ? &*events_ : nullptr);
+    threads_.emplace_back([this](const std::stop_token& stop) {
+      for (kube::rest(heartbeat, stop); !stop.stop_requested(); kube::rest(heartbeat, stop)) {
+        board_.post(Trouble::sync_hangs, reconciler_.health());
+        board_.repeat();
+      }
+    });
+  }
+
   void follow_policies(const kube::CredentialSource& credentials) {
     if (!options_.network_policy) {
-      threads_.emplace_back([credentials, period = options_.sync_period](const std::stop_token& stop) {
-        look_out_for_policies(credentials, {}, period, stop);
+      threads_.emplace_back([this, credentials](const std::stop_token& stop) {
+        look_out_for_policies(credentials, {}, board_, options_.sync_period, stop);
       });
       return;
     }
@@ -122,12 +152,17 @@ class Agent {
               kube::Replica& replica) {
     auto follower =
         std::make_unique<kube::Follower>(collection, credentials, replica, metrics_.api(collection.resource));
+    follower->tell([this, resource = collection.resource](const kube::Contact& contact) {
+      board_.note_contact(resource, contact);
+    });
     threads_.emplace_back(
         [follower = std::move(follower)](const std::stop_token& stop) { follower->run(stop); });
   }
 
   AgentOptions options_;
   Metrics metrics_;
+  std::optional<kube::EventWriter> events_;
+  FaultBoard board_;
   ClusterView cluster_;
   PolicyView policies_;
   KernelWatch kernel_;
@@ -147,7 +182,7 @@ void share_one_heap() {
 void exit_unless_stopped(const std::stop_token& stop) {
   kube::rest(shutdown_patience, stop);
   if (stop.stop_requested()) return;
-  log::warn("leaving unfinished work to the next sync");
+  log::warn("stopping in the middle of a sync; the next start completes the unfinished work");
   std::_Exit(EXIT_SUCCESS);
 }
 
@@ -168,7 +203,7 @@ Status run_agent(const AgentOptions& options) {
   agent::Agent running{resolved, TRY(Node::open()), TRY(netlink::Events::open())};
   TRY(running.start());
   stop_signals.await();
-  log::info("stopping; gates and routes stay as they are");
+  log::info("stopping; gates, policies and routes stay as they are");
   watchdog = std::jthread{agent::exit_unless_stopped};
   return {};
 }

@@ -40,6 +40,28 @@ ServiceChanges gates_named(const Services& services, const Names& widened, const
   return changes;
 }
 
+std::string why_widened(const std::string& service) {
+  return fmt::format(
+      "every port of the addresses of Service {} is gated, as all Services together have over {} pairs of "
+      "address and port",
+      cite(service), most_destinations_of_list);
+}
+
+std::vector<Fault> faults_of(const Services& services, Names faulty, const Names& widened) {
+  faulty.insert(widened.begin(), widened.end());
+  std::vector<Fault> faults;
+  for (const std::string& name : faulty) {
+    const auto found = services.find(name);
+    if (found == services.end()) continue;
+    const kube::ServiceSummary& service = found->second;
+    std::vector<std::string> problems = service.problems;
+    if (widened.contains(name)) problems.push_back(why_widened(name));
+    if (problems.empty()) continue;
+    faults.push_back({fmt::to_string(fmt::join(problems, "; ")), kube::Subject::service(name, service.uid)});
+  }
+  return faults;
+}
+
 }  // namespace
 
 bool ClusterNews::add_to(SyncRequest& request, Store& store, bool thorough) {
@@ -64,14 +86,14 @@ bool ClusterNews::add_services(SyncRequest& request, Store& store, bool thorough
   const bool gives_list = list_is_owed_ && is_due;
   if (!gives_list && !has_changed) return false;
   Names names = cluster_.services.take_changed();
-  cluster_.services.view([&](const Services& services) {
+  std::vector<Fault> faults = cluster_.services.view([&](const Services& services) {
     names.merge(weigh(services, names));
     if (gives_list) request.services = all_gates_of(services, widened_, options_.gate_node_ports);
     if (!gives_list) request.service_changes = gates_named(services, widened_, names);
+    return faults_of(services, faulty_, widened_);
   });
-  const auto only_widened =
-      std::ranges::count_if(widened_, [this](const std::string& name) { return !faulty_.contains(name); });
-  metrics_.faulty_services.Set(static_cast<double>(std::ssize(faulty_) + only_widened));
+  metrics_.faulty_services.Set(static_cast<double>(faults.size()));
+  board_.post(Trouble::service_invalid, std::move(faults));
   if (gives_list) list_is_owed_ = list_is_by_hand_ = false;
   return true;
 }
@@ -81,7 +103,7 @@ Names ClusterNews::weigh(const Services& services, const Names& changed) {
     faulty_.erase(name);
     const auto found = services.find(name);
     if (found == services.end()) continue;
-    if (found->second.faulty) faulty_.insert(name);
+    if (!found->second.problems.empty()) faulty_.insert(name);
     destinations_at_most_ += destinations_of(*found);
   }
   if (destinations_at_most_ <= most_destinations_of_list) return {};
@@ -95,11 +117,7 @@ Names ClusterNews::widen(Names services) {
   std::ranges::set_symmetric_difference(widened_, services, std::inserter(changed, changed.end()));
   widened_ = std::move(services);
   for (const std::string& name : changed) {
-    if (!widened_.contains(name)) continue;
-    log::warn(
-        "all Services together have over {} pairs of address and port, so every port of the addresses "
-        "of Service {} is gated",
-        most_destinations_of_list, cite(name));
+    if (widened_.contains(name)) log::warn("{}", why_widened(name));
   }
   return changed;
 }
@@ -129,20 +147,29 @@ std::vector<Peer> ClusterNews::read_peers() {
     if (!contains(peer_problems_, problem)) log::warn("{}", problem);
   }
   peer_problems_ = std::move(plan.problems);
+  board_.post(Trouble::peer_ignored, peer_problems_);
   metrics_.peers.Set(static_cast<double>(plan.peers.size()));
   return std::move(plan.peers);
 }
 
 Status ClusterNews::awaited() const {
-  if (services_revision_ == 0) return fail(Errc::unavailable, "waiting for the list of Services");
-  if (pod_ranges_.empty()) {
+  const auto lacking = [](const auto& mirror, std::string_view kind) {
+    const bool has_come = mirror.state().revision != 0;
+    return fail(Errc::unavailable, "{} the list of {}", has_come ? "about to apply" : "waiting for", kind);
+  };
+  if (services_revision_ == 0) return lacking(cluster_.services, "Services");
+  if ((options_.node_routes || pod_ranges_.empty()) && nodes_revision_ == 0)
+    return lacking(cluster_.nodes, "Nodes");
+  if (!pod_ranges_.empty()) return {};
+  if (cluster_.nodes.view([this](const auto& nodes) { return nodes.contains(options_.node_name); })) {
     return fail(Errc::unavailable,
-                "waiting for a Node named {} with spec.podCIDRs; see --node-name and --pod-cidr",
+                "waiting for Node {} to get spec.podCIDRs; if the cluster allocates none, give --pod-cidr",
                 cite(options_.node_name));
   }
-  if (options_.node_routes && nodes_revision_ == 0)
-    return fail(Errc::unavailable, "waiting for the list of Nodes");
-  return {};
+  return fail(
+      Errc::unavailable,
+      "waiting for a Node named {} with spec.podCIDRs; if this node has another name, give --node-name",
+      cite(options_.node_name));
 }
 
 }  // namespace kubenet::agent

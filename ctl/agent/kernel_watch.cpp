@@ -70,7 +70,7 @@ void KernelWatch::run(const std::stop_token& stop) {
     const kube::Clock::time_point end = kube::Clock::now() + listening_time;
     for (auto now = kube::Clock::now(); now < end; now = kube::Clock::now()) {
       const auto events = events_.next(std::chrono::ceil<kube::Duration>(end - now));
-      if (!events) log::warn("listen to the kernel: {}", events.error().message);
+      if (!events) log::warn("cannot listen to the kernel's events: {}", events.error().message);
       if (!events) kube::rest(std::chrono::seconds{1}, stop);
       for (const netlink::Event& event : events.value_or(std::vector<netlink::Event>{netlink::LostEvents{}}))
         note_event(event, new_ports, found);

@@ -77,6 +77,14 @@ std::vector<prometheus::MetricFamily> describe_node(const NodeReport& node) {
   return registry.Collect();
 }
 
+std::vector<prometheus::MetricFamily> describe_peers(const PeersReport& report) {
+  Registry registry;
+  gauge(registry, "unreached_peers", "Pod ranges of other nodes that have no route.")
+      .Set(static_cast<double>(
+          std::ranges::count_if(report.peers, std::not_fn(is_reached), &PeerReport::reach)));
+  return registry.Collect();
+}
+
 }  // namespace
 
 Metrics::Metrics() {
@@ -113,12 +121,13 @@ prometheus::Counter& Metrics::errors(const std::string& source) {
                  {{"source", source}});
 }
 
-std::string Metrics::expose(const Result<NodeReport>& node) {
-  errors("report").Increment(node ? 0 : 1);
+std::string Metrics::expose(const Result<NodeReport>& node, const Result<PeersReport>& peers) {
+  errors("report").Increment(node && peers ? 0 : 1);
   std::ostringstream text;
   const prometheus::TextSerializer serializer;
   serializer.Serialize(text, registry_.Collect());
   if (node) serializer.Serialize(text, describe_node(*node));
+  if (peers) serializer.Serialize(text, describe_peers(*peers));
   return std::move(text).str();
 }
 

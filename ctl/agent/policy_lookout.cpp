@@ -32,7 +32,7 @@ Result<Sighting> ask_for_one(kube::HttpClient& client, const kube::Credentials& 
 }  // namespace
 
 void look_out_for_policies(const kube::CredentialSource& credentials, const StatePaths& paths,
-                           kube::Duration period, const std::stop_token& stop) {
+                           FaultBoard& board, kube::Duration period, const std::stop_token& stop) {
   constexpr kube::Duration after_refusal = std::chrono::minutes{10};  // each is a line in the audit log
   const Path note = unenforced_policy_note(paths);
   kube::HttpClient client;
@@ -41,11 +41,12 @@ void look_out_for_policies(const kube::CredentialSource& credentials, const Stat
         credentials().and_then([&](const kube::Credentials& now) { return ask_for_one(client, now, stop); });
     if (seen) {
       const bool has_any = !seen->policy.empty();
-      if (!std::exchange(has_warned, has_any) && has_any) {
-        log::warn(
-            "the cluster has NetworkPolicies, such as {}, but they are not enforced; add --network-policy",
-            cite(seen->policy));
-      }
+      const Status unenforced =
+          fail(Errc::config,
+               "the cluster has NetworkPolicies, such as {}, but they are not enforced; add --network-policy",
+               cite(seen->policy));
+      if (!std::exchange(has_warned, has_any) && has_any) log::warn("{}", unenforced.error().message);
+      board.post(Trouble::policies_off, has_any ? unenforced : Status{});
       const Status noted = has_any ? replace_file(note, seen->policy, Durability::cached) : remove_file(note);
       if (!noted) log::warn("{}", noted.error().message);
     }

@@ -16,12 +16,24 @@ constexpr kube::Duration first_retry{500};
 constexpr kube::Duration longest_breather{200};
 constexpr std::chrono::minutes longest_healthy_pass{5};
 
-void log_differences(std::span<const Difference> differences, kube::Duration time) {
-  constexpr std::size_t most_shown = 5;
-  const log::Level level = differences.empty() ? log::Level::debug : log::Level::info;
-  log::at(level, "synced the node in {} ms: {} changes", time.count(), differences.size());
+enum class Occasion { start, news, repair };
+
+// Only a repair says what it changed, since only that means that something was wrong.
+void log_changes(Occasion occasion, std::span<const Difference> differences, kube::Duration time) {
+  constexpr auto headings = spellings<Occasion>({{Occasion::start, "set up the node"},
+                                                 {Occasion::news, "updated the node"},
+                                                 {Occasion::repair, "repaired the node"}});
+  constexpr auto verbs = spellings<Difference::Kind>({{Difference::Kind::missing, "added"},
+                                                      {Difference::Kind::surplus, "removed"},
+                                                      {Difference::Kind::wrong, "corrected"}});
+  if (differences.empty()) return log::debug("the node needed no change ({} ms)", time.count());
+  log::info("{}: {} change{} in {} ms", headings.name(occasion), differences.size(),
+            differences.size() == 1 ? "" : "s", time.count());
+  const std::size_t most_shown = occasion == Occasion::repair ? 5 : 0;
   for (std::size_t i = 0; i < differences.size(); ++i) {
-    log::at(i < most_shown ? log::Level::info : log::Level::debug, "  {}", differences[i]);
+    const auto& [kind, subject, detail, harm] = differences[i];
+    log::at(i < most_shown ? log::Level::info : log::Level::debug, "  {}: {}{}{}", verbs.name(kind), subject,
+            detail.empty() ? "" : ": ", detail);
   }
 }
 
@@ -32,24 +44,26 @@ kube::Duration time_since(kube::Clock::time_point start) {
 }  // namespace
 
 Reconciler::Reconciler(AgentOptions options, Node node, ClusterView& cluster, PolicyView& policies,
-                       KernelWatch& kernel, Metrics& metrics)
+                       KernelWatch& kernel, Metrics& metrics, FaultBoard& board)
     : options_(std::move(options)),
       node_(std::move(node)),
       bell_(cluster.changed),
       kernel_(kernel),
       metrics_(metrics.sync()),
-      news_(options_, cluster, metrics_),
+      board_(board),
+      news_(options_, cluster, metrics_, board),
       policies_(policies) {}
 
 void Reconciler::run(const std::stop_token& stop) {
   kube::Backoff retries{first_retry, options_.sync_period};
+  bool is_first = true;
   for (kube::Clock::time_point due = kube::Clock::now(); !stop.stop_requested();) {
     const kube::Clock::time_point start = kube::Clock::now();
     {
       const std::scoped_lock guard{mutex_};
       busy_since_ = start;
     }
-    Pass pass{.thorough = start >= due};
+    Pass pass{.thorough = start >= due, .is_first = std::exchange(is_first, false)};
     // The kernel comes first: it reports a `kubenetctl sync` before that has stored its list, and the look at
     // the firewall then waits for its end.
     answer_kernel(pass);
@@ -151,8 +165,12 @@ void Reconciler::repair_if_suspected(bool& is_suspected, const Scope& scope, Pas
   if (!allowance.is_left() || !std::exchange(is_suspected, false)) return;
   if (!has_drifted(node_, scope) || !apply({.scopes = {scope}}, pass)) return;
   allowance.spend();
-  if (!allowance.is_left())
-    log::warn("something keeps undoing these repairs, so the next one waits a few seconds");
+  if (allowance.is_left()) return;
+  const Status undone = fail(Errc::drift,
+                             "something keeps undoing these repairs of kubenet's rules, links or routes, so "
+                             "the next one waits a few seconds");
+  log::warn("{}", undone.error().message);
+  board_.post(Trouble::repairs_undone, undone);
 }
 
 // A port that a call is making or removing is not lost, so each is judged once no call is about it.
@@ -198,12 +216,16 @@ Status Reconciler::publish_files() {
 bool Reconciler::apply(SyncRequest request, Pass& pass) {
   const bool has_services = request.services || !request.service_changes.empty();
   const bool has_policies = request.policies.has_value();
+  Occasion occasion = was_ever_ready_ ? Occasion::news : Occasion::start;
+  if (!request.scopes.empty() && !pass.is_first) occasion = Occasion::repair;
+  pass.concerns_peers |=
+      request.peers || contains(request.scopes, Scope{scopes::Peers{}}.index(), &Scope::index);
   const kube::Clock::time_point start = kube::Clock::now();
   Result<Outcome> result = sync(node_, std::move(request), Mode::apply);
   const Outcome outcome = result ? std::move(*result) : Outcome{.of_node = Failure{result.error()}};
   metrics_.duration.Observe(std::chrono::duration<double>(kube::Clock::now() - start).count());
   metrics_.changes.Increment(static_cast<double>(outcome.differences.size()));
-  log_differences(outcome.differences, time_since(start));
+  log_changes(occasion, outcome.differences, time_since(start));
 
   if (outcome.of_node && !outcome.differences.empty()) kernel_.note_repair();
   pass.has_worked = true;
@@ -226,17 +248,42 @@ void Reconciler::note_outcome(const Pass& pass) {
   if (pass.thorough || !pass.faults.status()) fault_ = pass.faults.status();
   if (!outcome) {
     metrics_.errors.Increment();
-    log::error("{}", outcome.error().message);
+    log::error("the sync failed, and will be tried again: {}", outcome.error().message);
   } else if (pass.has_worked && fault_) {
     metrics_.last_success.SetToCurrentTime();
   }
-  const Status readiness = fault_ ? awaited() : fault_;
+  const Status waiting = awaited();
+  const Status readiness = fault_ ? waiting : fault_;
+  was_ever_ready_ |= readiness.has_value();
+  post_faults(pass, waiting);
   const auto state = [](const Status& status) { return status ? "ready" : status.error().message; };
   if (fault_ && state(readiness) != state(this->readiness())) log::info("{}", state(readiness));
 
   const std::scoped_lock guard{mutex_};
   busy_since_.reset();
   readiness_ = readiness;
+}
+
+void Reconciler::post_faults(const Pass& pass, const Status& waiting) {
+  board_.post(Trouble::sync_hangs, Status{});
+  board_.post(Trouble::sync_fails, fault_);
+  board_.post(Trouble::waiting, waiting);
+  if (pass.thorough || !pass.routes.status()) board_.post(Trouble::route_fails, pass.routes.status());
+  if (pass.thorough && std::ranges::all_of(allowances_, &Allowance::is_whole))
+    board_.post(Trouble::repairs_undone, Status{});
+  // It reads all routes, and only Events need it: doctor and the metrics look for themselves.
+  if (options_.events && options_.node_routes && pass.concerns_peers) post_unreached_peers();
+}
+
+void Reconciler::post_unreached_peers() {
+  std::vector<std::string> messages;
+  for (const auto& [peer, reach, through] : report_peers(node_).value_or(PeersReport{}).peers) {
+    if (is_reached(reach)) continue;
+    messages.push_back(
+        fmt::format("there is no route to the pods {} of Node {}; 'kubenetctl doctor' has the remedy",
+                    peer.pods, cite(peer.node.value_or(""))));
+  }
+  board_.post(Trouble::peer_unreached, messages);
 }
 
 }  // namespace kubenet::agent

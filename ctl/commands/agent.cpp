@@ -16,16 +16,15 @@ Command agent_command() {
   append(flags, cluster_flags(options->agent));
   append(flags, setup_value_flags(options->agent.setup));
   append(flags, setup_folder_flags(options->agent.setup));
-  flags.push_back(choice_flag("--log-level", "LEVEL", "The least that is logged. Default: info.",
+  flags.push_back(choice_flag("--log-level", "LEVEL", "Lowest level to log. Default: info.",
                               options->log_level, log::level_names));
   return {
       .name = "agent",
       .summary = "Keep the node in step with a Kubernetes API server",
       .description =
-          "Publishes the plugin and the config once the Node has pod ranges, keeps a gate for each Service "
-          "that "
-          "has source ranges, and repairs drift, until SIGTERM. While the server is away the last gates "
-          "stay.",
+          "Installs the plugin, and writes its config once the Node has pod ranges. It enforces the source "
+          "ranges of load balancer Services, and puts back rules, links and routes that go missing. It runs "
+          "until SIGTERM. While the API server is away, what it last learnt stays in force.",
       .examples = {{"Run with the kubelet's credentials",
                     "kubenetctl agent --kubeconfig /etc/kubernetes/kubelet.conf --gate-node-ports"}},
       .flags = std::move(flags),

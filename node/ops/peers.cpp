@@ -18,6 +18,10 @@ PeerReport report_peer(const Peer& peer, const netlink::Route* route) {
 
 }  // namespace
 
+IpAddress sample_pod_of(const Peer& peer) {
+  return std::min(peer.pods.first().next().next(), peer.pods.last());
+}
+
 Status record_tunnel(Node& node, const Tunnel& tunnel) {
   const auto wanted = tunnel.mode == TunnelMode::never ? std::nullopt : std::optional{tunnel};
   const auto stored = node.store().tunnel();
@@ -47,7 +51,12 @@ Result<PeersReport> report_peers(Node& node) {
   const std::vector<netlink::Route> routes = TRY(main_routes(node.socket()));
   std::map<Cidr, const netlink::Route*> preferred;
   for (const netlink::Route& route : routes) preferred.emplace(route.destination, &route);
-  for (const Peer& peer : **peers) report.peers.push_back(report_peer(peer, preferred[peer.pods]));
+  for (const Peer& peer : **peers) {
+    PeerReport& entry = report.peers.emplace_back(report_peer(peer, preferred[peer.pods]));
+    // The list leaves out blackhole routes and their like, which can stand ahead of a good one.
+    if (is_reached(entry.reach) && !TRY(netlink::route_to(node.socket(), sample_pod_of(peer))))
+      entry.reach = Reach::discarded;
+  }
   return report;
 }
 

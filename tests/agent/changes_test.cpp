@@ -145,7 +145,7 @@ TEST_F(AgentLab, OddPeersAreReportedAndHoldUpNoOther) {
 TEST(ServiceLimits, AServiceWithTooManyAddressesKeepsAsManyAsFit) {
   const Json large = large_service("large", 10'001, 2);
   const kube::ServiceSummary summary = kube::summarise_service({"default/large", large}).value();
-  EXPECT_TRUE(summary.faulty);
+  EXPECT_FALSE(summary.problems.empty());
   EXPECT_EQ(summary.gate.value().addresses.size(), most_destinations_of_gate);
   EXPECT_TRUE(summary.gate->ports.empty());
 }
@@ -155,7 +155,8 @@ TEST(ServiceLimits, TheLargestServicesMakeRoomInAFullListUntilThereIsSomeAgain) 
   const AgentOptions options;
   agent::Metrics metrics;
   agent::ClusterView cluster;
-  agent::ClusterNews news{options, cluster, metrics.sync()};
+  agent::FaultBoard board{"node"};
+  agent::ClusterNews news{options, cluster, metrics.sync(), board};
   kubenet::Node applied = must(kubenet::Node::open());
   const auto next_request = [&] {
     SyncRequest request;

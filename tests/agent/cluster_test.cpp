@@ -155,6 +155,31 @@ TEST_F(RealCluster, PodsOnTwoNodesSeeEachOthersAddresses) {
       [&] { return node.sh("ip route show 10.244.2.0/24; ip -6 route show fd00:244:2::/64").empty(); }));
 }
 
+TEST_F(RealCluster, KubectlDescribesTheAgentsFaults) {
+  create(node_object(node.name(), {pod_range.v4}, {node.address()}));
+  create(node_object("far", {"10.244.9.0/24"}, {Outside::stranger.v4}));
+  // The server refuses a bad range, but not a Service that is too large for a gate.
+  Texts addresses;
+  Json ports = Json::array();
+  for (int i = 1; i <= 101; ++i) {
+    addresses.push_back(fmt::format("198.18.1.{}", i));
+    ports.push_back({{"name", fmt::format("p{}", i)}, {"port", i}});
+  }
+  create(patched(service("large", addresses, {Outside::customer_range.v4}),
+                 {{"spec", {{"ports", ports}, {"allocateLoadBalancerNodePorts", false}}}}));
+
+  const RunningAgent agent{node, {"--kubeconfig", state / "admin.kubeconfig", "--node-routes", "--events"}};
+  const auto comes_to_describe = [&](const std::string& object, const std::string& words) {
+    return eventually([&] { return kubectl({"describe", object}).find(words) != std::string::npos; });
+  };
+  EXPECT_TRUE(comes_to_describe("service/large", "InvalidGate"));
+  EXPECT_TRUE(comes_to_describe("node/" + node.name(), "PeerHasNoRoute"));
+  create(node_object("farther", {"10.244.10.0/24"}, {Outside::customer.v4}));
+  EXPECT_TRUE(comes_to_describe("node/" + node.name(), "(and 1 more)"));
+  EXPECT_EQ(lines_of(kubectl({"get", "events", "--field-selector=source=kubenet", "-oname"})).size(), 2U);
+  EXPECT_EQ(agent.metric(R"(errors_total{source="events"})"), 0);
+}
+
 TEST_F(RealCluster, AKubeconfigGetsInOnlyOverVerifiedTlsWithAGoodIdentity) {
   create(node_object(node.name(), {pod_range.v4}));
   const std::string token = account_token("anchor");

@@ -9,7 +9,8 @@ namespace kubenet::kube {
 
 struct ServiceSummary {
   std::optional<Gate> gate;
-  bool faulty = false;
+  std::vector<std::string> problems;
+  std::string uid;
 
   bool operator==(const ServiceSummary&) const = default;
 };

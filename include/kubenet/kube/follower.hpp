@@ -42,12 +42,22 @@ struct FollowerLimits {
   Throttle blocks{std::chrono::microseconds{500}, 10'000};
 };
 
+// How a Follower stands with the server.
+struct Contact {
+  std::optional<std::chrono::sys_seconds> last;
+  std::string failure;      // empty unless requests keep failing
+  bool is_refused = false;  // for who it is, or for what it may do
+};
+
 // Keeps a replica equal to a collection: lists it page by page, then watches it from the list's version.
 // Contact is a complete list, a good event, or a watch that has passed its trial.
 class Follower {
  public:
   Follower(Collection collection, CredentialSource source, Replica& replica, ApiMetrics metrics,
            FollowerLimits limits = {});
+
+  // The listener is called at once, and then by run() at each contact and each failure.
+  void tell(std::function<void(const Contact&)> listener);
 
   // Outlasts every failure.
   void run(const std::stop_token& stop);
@@ -68,7 +78,8 @@ class Follower {
   Failure obey(const Refusal& refusal);
   void refresh_credentials();
   void note_contact();
-  void note_failure(const Error& error, Duration pause);
+  void note_watch_contact();
+  void note_failure(const Error& error, bool of_watch, Duration pause);
   void start_over();
 
   Collection collection_;
@@ -86,6 +97,11 @@ class Follower {
   Duration retry_after_{};
   std::optional<Clock::time_point> live_since_;
   std::optional<Clock::time_point> failing_since_;
+
+  std::function<void(const Contact&)> listener_ = [](const Contact&) {};
+  Contact contact_;
+  unsigned failures_ = 0;     // in a row
+  bool watch_fails_ = false;  // so that a good list does not end the row
 };
 
 }  // namespace kubenet::kube

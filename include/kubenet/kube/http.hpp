@@ -10,10 +10,14 @@ namespace kubenet::kube {
 
 inline constexpr long http_ok = 200;
 
+enum class HttpMethod { get, create, patch };
+
 struct HttpRequest {
   std::string path;
   std::vector<std::pair<std::string_view, std::string>> parameters;  // empty values are left out
   Duration timeout;                                                  // for the whole exchange
+  HttpMethod method = HttpMethod::get;
+  std::string body;  // JSON; for a patch, a merge patch
 };
 
 // Takes the body of a 200 response piece by piece. It also gets an empty piece as soon as the status is
@@ -26,7 +30,7 @@ struct HttpResponse {
   std::string complaint;  // the start of the body, unless the status is 200
 };
 
-// GET over verified TLS, on a connection that is kept between requests. For one thread at a time.
+// Requests over verified TLS, on a connection that is kept between requests. For one thread at a time.
 // It follows no redirect, and uses no proxy but that of the credentials.
 class HttpClient {
  public:

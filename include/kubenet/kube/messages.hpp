@@ -50,6 +50,8 @@ struct Refusal {
   Duration retry_after{};
   bool version_unknown = false;  // the resource version or continue token is too old, or too new
 
+  // Whether the server does not accept the credentials, or their owner lacks a right.
+  [[nodiscard]] bool is_of_access() const;
   [[nodiscard]] std::string str() const;
 };
 

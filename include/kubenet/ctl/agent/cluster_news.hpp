@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kubenet/ctl/agent/agent.hpp"
+#include "kubenet/ctl/agent/fault_board.hpp"
 #include "kubenet/ctl/agent/metrics.hpp"
 #include "kubenet/kube/cluster.hpp"
 #include "kubenet/node/ops/sync.hpp"
@@ -17,8 +18,12 @@ struct ClusterView {
 // Works out what the node has yet to be told of the cluster.
 class ClusterNews {
  public:
-  ClusterNews(const AgentOptions& options, ClusterView& cluster, SyncMetrics metrics)
-      : options_(options), cluster_(cluster), metrics_(metrics), pod_ranges_(options.setup.pod_cidrs) {}
+  ClusterNews(const AgentOptions& options, ClusterView& cluster, SyncMetrics metrics, FaultBoard& board)
+      : options_(options),
+        cluster_(cluster),
+        metrics_(metrics),
+        board_(board),
+        pod_ranges_(options.setup.pod_cidrs) {}
 
   // Adds what has changed to the request, and with `thorough` what failed before. Returns whether any has.
   bool add_to(SyncRequest& request, Store& store, bool thorough);
@@ -46,6 +51,7 @@ class ClusterNews {
   const AgentOptions& options_;
   ClusterView& cluster_;
   SyncMetrics metrics_;
+  FaultBoard& board_;
 
   std::vector<Cidr> pod_ranges_;
   Tunnel tunnel_;

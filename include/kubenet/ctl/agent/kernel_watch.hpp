@@ -55,6 +55,7 @@ class KernelWatch {
 class Allowance {
  public:
   [[nodiscard]] bool is_left() const { return kube::Clock::now() >= rested_at_ - (burst - 1) * pause; }
+  [[nodiscard]] bool is_whole() const { return kube::Clock::now() >= rested_at_; }
   void spend() { rested_at_ = std::max(rested_at_, kube::Clock::now()) + pause; }
 
  private:

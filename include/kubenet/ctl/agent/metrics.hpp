@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kubenet/kube/metrics.hpp"
+#include "kubenet/node/ops/peers.hpp"
 #include "kubenet/node/ops/report.hpp"
 
 #include <prometheus/counter.h>
@@ -28,13 +29,12 @@ class Metrics {
 
   [[nodiscard]] kube::ApiMetrics api(const std::string& resource);
   [[nodiscard]] SyncMetrics sync();
-
-  // In Prometheus's text format, followed by the node's figures if they could be read.
-  [[nodiscard]] std::string expose(const Result<NodeReport>& node);
-
- private:
   [[nodiscard]] prometheus::Counter& errors(const std::string& source);
 
+  // In Prometheus's text format, followed by the node's figures if they could be read.
+  [[nodiscard]] std::string expose(const Result<NodeReport>& node, const Result<PeersReport>& peers);
+
+ private:
   prometheus::Registry registry_;
 };
 

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "kubenet/kube/follower.hpp"
-#include "kubenet/node/store/store.hpp"
+#include "kubenet/ctl/agent/fault_board.hpp"
 
 namespace kubenet::agent {
 
@@ -13,6 +12,6 @@ inline Path unenforced_policy_note(const StatePaths& paths) {
 // Asks now and then whether the cluster has any NetworkPolicy, and says so. It needs no right to: a refusal
 // is no error.
 void look_out_for_policies(const kube::CredentialSource& credentials, const StatePaths& paths,
-                           kube::Duration period, const std::stop_token& stop);
+                           FaultBoard& board, kube::Duration period, const std::stop_token& stop);
 
 }  // namespace kubenet::agent

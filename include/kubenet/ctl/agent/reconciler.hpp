@@ -12,7 +12,7 @@ namespace kubenet::agent {
 class Reconciler {
  public:
   Reconciler(AgentOptions options, Node node, ClusterView& cluster, PolicyView& policies, KernelWatch& kernel,
-             Metrics& metrics);
+             Metrics& metrics, FaultBoard& board);
 
   void run(const std::stop_token& stop);
 
@@ -24,7 +24,9 @@ class Reconciler {
   // What went wrong in one pass. The node is not ready after a fault, but it is despite a route that failed.
   struct Pass {
     bool thorough = false;
+    bool is_first = false;
     bool has_worked = false;
+    bool concerns_peers = false;
     Failures faults;
     Failures routes;
   };
@@ -41,12 +43,15 @@ class Reconciler {
   bool apply(SyncRequest request, Pass& pass);
   [[nodiscard]] Status awaited() const;
   void note_outcome(const Pass& pass);
+  void post_faults(const Pass& pass, const Status& waiting);
+  void post_unreached_peers();
 
   AgentOptions options_;
   Node node_;
   kube::Bell& bell_;
   KernelWatch& kernel_;
   SyncMetrics metrics_;
+  FaultBoard& board_;
   ClusterNews news_;
   PolicyFeed policies_;
 
@@ -60,10 +65,11 @@ class Reconciler {
   Suspicions suspicions_;
   std::array<Allowance, std::variant_size_v<Scope>> allowances_;
   Status fault_;  // until a thorough pass has none
+  bool was_ever_ready_ = false;
 
   mutable std::mutex mutex_;
   std::optional<kube::Clock::time_point> busy_since_;
-  Status readiness_ = fail(Errc::unavailable, "the first sync has not ended");
+  Status readiness_ = fail(Errc::unavailable, "the agent is starting");
 };
 
 }  // namespace kubenet::agent

@@ -11,12 +11,20 @@ Status record_tunnel(Node& node, const Tunnel& tunnel);
 // The stored tunnel, with this mode and port.
 Tunnel stored_tunnel_with(const Store& store, TunnelMode mode, std::uint16_t port);
 
+// The address that its first pod is likely to have.
+IpAddress sample_pod_of(const Peer& peer);
+
 // By the route that the kernel has for the range.
-enum class Reach { direct, tunnel, foreign_route, none };
+enum class Reach { direct, tunnel, foreign_route, discarded, none };
 inline constexpr auto reach_names = spellings<Reach>({{Reach::direct, "direct"},
                                                       {Reach::tunnel, "tunnel"},
                                                       {Reach::foreign_route, "foreign route"},
+                                                      {Reach::discarded, "blackholed"},
                                                       {Reach::none, "no route"}});
+
+constexpr bool is_reached(Reach reach) {
+  return reach != Reach::discarded && reach != Reach::none;
+}
 
 struct PeerReport {
   Peer peer;
