@@ -13,7 +13,14 @@ set_property(TARGET archive::nftnl PROPERTY INTERFACE_LINK_LIBRARIES kubenet_net
 
 target_link_libraries(kubenet_firewall PUBLIC kubenet_base PRIVATE kubenet_netlink archive::nftnl ${CMAKE_DL_LIBS})
 
-# What only `kubenetctl trace` needs. It is a library of its own, so that no unity build puts it into the plugin.
+# What only kubenetctl needs. It is a library of its own, so that no unity build puts it into the plugin.
 add_library(kubenet_tracing STATIC nft/operands.cpp nft/wording.cpp tables/ingress.cpp)
 target_include_directories(kubenet_tracing PRIVATE .)
 target_link_libraries(kubenet_tracing PUBLIC kubenet_firewall PRIVATE kubenet_netlink archive::nftnl)
+
+# Apart for the same reason.
+add_library(kubenet_rehearsal STATIC
+  rehearsal/expressions.cpp rehearsal/machine.cpp rehearsal/matches.cpp rehearsal/packet.cpp rehearsal/read_legacy.cpp
+  rehearsal/read_nft.cpp rehearsal/stage.cpp rehearsal/targets.cpp)
+target_include_directories(kubenet_rehearsal PRIVATE .)
+target_link_libraries(kubenet_rehearsal PUBLIC kubenet_firewall PRIVATE kubenet_netlink archive::nftnl)

@@ -175,6 +175,11 @@ StoredRule unpack(const Entry& entry, std::string_view target_name, Family famil
 }
 
 template <typename Entry>
+Bytes run_of_extensions(const void* entry) {
+  return bytes_at(entry, static_cast<const Entry*>(entry)->next_offset).subspan(sizeof(Entry));
+}
+
+template <typename Entry>
 std::uint64_t hash_of(std::uint64_t hash, const Entry& entry, std::string_view target_name) {
   const Bytes whole = bytes_at(&entry, entry.next_offset);
   hash = fold_hash(hash, bytes_of(header_of(entry)));
@@ -196,6 +201,14 @@ std::vector<std::uint8_t> pack_entry(const Rule& rule, Family family) {
 StoredRule unpack_entry(const void* entry, std::string_view target, Family family) {
   if (family == Family::ipv4) return unpack(*static_cast<const ipt_entry*>(entry), target, family);
   return unpack(*static_cast<const ip6t_entry*>(entry), target, family);
+}
+
+std::vector<Extension> extensions_of(const void* entry, Family family) {
+  Bytes run =
+      family == Family::ipv4 ? run_of_extensions<ipt_entry>(entry) : run_of_extensions<ip6t_entry>(entry);
+  std::vector<Extension> extensions;
+  while (auto extension = next_extension(run)) extensions.push_back(std::move(*extension));
+  return extensions;
 }
 
 std::uint64_t hash_entry(std::uint64_t hash, const void* entry, std::string_view target, Family family) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kubenet/firewall/backend.hpp"
+#include "xtables.hpp"
 
 namespace kubenet::firewall::legacy {
 
@@ -9,6 +10,9 @@ std::vector<std::uint8_t> pack_entry(const Rule& rule, Family family);
 
 // `target` is the name that libiptc reports, as the entry itself holds only an offset for a jump.
 StoredRule unpack_entry(const void* entry, std::string_view target, Family family);
+
+// Its matches, and last its target, which has no name if it is a verdict or a jump.
+std::vector<Extension> extensions_of(const void* entry, Family family);
 
 // Folds in what the entry means, which leaves out its counters and its place in the table.
 std::uint64_t hash_entry(std::uint64_t hash, const void* entry, std::string_view target, Family family);
