@@ -32,8 +32,10 @@ add_library(kubenet_ctl STATIC
   commands/generate.cpp commands/install.cpp commands/status.cpp commands/sync.cpp commands/uninstall.cpp
   commands/drops.cpp commands/trace.cpp
   commands/pause.cpp commands/peers.cpp doctor/peers.cpp
-  doctor/facts.cpp doctor/own_state.cpp doctor/surroundings.cpp)
-target_link_libraries(kubenet_ctl PUBLIC kubenet_setup kubenet_trace PRIVATE kubenet_agent CLI11::CLI11)
+  doctor/facts.cpp doctor/own_state.cpp doctor/surroundings.cpp
+  commands/freshness.cpp doctor/audit.cpp doctor/blockages.cpp doctor/firewalls.cpp doctor/locator.cpp doctor/paths.cpp
+  doctor/pods.cpp doctor/records.cpp doctor/remedies.cpp)
+target_link_libraries(kubenet_ctl PUBLIC kubenet_setup kubenet_trace PRIVATE kubenet_agent kubenet_rehearsal CLI11::CLI11)
 
 add_executable(kubenetctl main.cpp)
 target_link_libraries(kubenetctl PRIVATE kubenet_ctl)

@@ -22,7 +22,8 @@ Json doctor_json(std::span<const Finding> findings) {
                     {"check", finding.check},
                     {"problem", finding.problem},
                     {"details", finding.details},
-                    {"remedy", finding.remedy}});
+                    {"remedy", finding.remedy},
+                    {"commands", finding.commands}});
   }
   return {{"healthy", count_of(findings, Severity::fault) == 0}, {"findings", std::move(list)}};
 }
@@ -37,6 +38,7 @@ std::string doctor_text(std::span<const Finding> findings) {
         finding.check, printable(finding.problem));
     for (const std::string& detail : finding.details) text += fmt::format("    {}\n", printable(detail));
     if (!finding.remedy.empty()) text += fmt::format("  remedy: {}\n", printable(finding.remedy));
+    for (const std::string& command : finding.commands) text += fmt::format("      {}\n", printable(command));
   }
   const std::size_t faults = count_of(findings, Severity::fault);
   const std::size_t warnings = count_of(findings, Severity::warning);
@@ -63,11 +65,11 @@ Command doctor_command() {
                               options->bin_folder));
   return {
       .name = "doctor",
-      .summary = "Find drift and known traps, each with its remedy",
+      .summary = "Check the node, and give the remedy for each fault",
       .description =
-          "Lists each difference between the desired and the actual state, and each trap that it knows on "
-          "this "
-          "node. It changes nothing. Exits 1 on a fault; warnings and notes leave the status at 0.",
+          "Compares the node with its configs and records, works out whether another firewall cuts pods off, "
+          "and asks how the agent is doing. It changes nothing and sends no packet. Exits 1 on a fault; "
+          "warnings and notes leave the status at 0.",
       .examples = {{"Check the node", "kubenetctl doctor"}},
       .flags = std::move(flags),
       .run = [options] { return doctor(*options); },

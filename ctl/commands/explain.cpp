@@ -2,6 +2,8 @@
 #include "kubenet/ctl/commands/commands.hpp"
 #include "kubenet/ctl/commands/common.hpp"
 #include "kubenet/ctl/commands/ends.hpp"
+#include "kubenet/ctl/commands/freshness.hpp"
+#include "kubenet/ctl/doctor/locator.hpp"
 #include "kubenet/node/ops/report.hpp"
 #include "kubenet/node/ops/rulings.hpp"
 
@@ -66,24 +68,60 @@ std::string reason_for(const PolicyRuling& ruling) {
                      listed(ruling.isolated_by));
 }
 
+using firewall::rehearsal::Refusal;
+
+// A connection that neither starts nor ends here, and that nothing translates, does not pass this node.
+Result<std::vector<Refusal>> refusals_of(Node& node, const NodeReport& report, const Connection& connection,
+                                         bool is_gated) {
+  std::vector<Network> networks;
+  for (const NetworkReport& each : report.networks) networks.push_back(each.network);
+  Locator locator{node.socket(), networks, report.pods};
+  auto fate =
+      TRY(TRY(locator.open_stage()).rehearse({connection.source, connection.destination, connection.port}));
+  const auto is_here = [&](const IpAddress& address) {
+    const auto& location = locator.locate(address);
+    return location && (location->is_local || location->port);
+  };
+  const bool passes = is_gated || is_here(connection.source) || is_here(connection.destination) ||
+                      fate.destination != connection.destination;
+  return passes ? std::move(fate.refusals) : std::vector<Refusal>{};
+}
+
+std::string reason_for(const Refusal& refusal) {
+  const std::string_view what = refusal.is_answer ? "the answer" : "it";
+  if (refusal.doubt.empty()) return fmt::format("{} refuses {}", refusal.place, what);
+  return fmt::format("{} may refuse {}; that depends on {}, which only trace can try", refusal.place, what,
+                     cite(refusal.doubt));
+}
+
 struct Explanation {
   Connection connection;
   std::vector<Ruling> gates;
   PolicyRulings policies;
+  Result<std::vector<Refusal>> refusals;  // by other firewalls
+  Freshness freshness;
 
   [[nodiscard]] std::string destination() const {
     return fmt::format("{}:{}", connection.destination.as_host(), connection.port);
   }
   [[nodiscard]] bool admits() const {
     return std::ranges::all_of(gates, [](const Ruling& ruling) { return ruling.admitted_by.has_value(); }) &&
-           std::ranges::all_of(policies.of_ends, &PolicyRuling::admits);
+           std::ranges::all_of(policies.of_ends, &PolicyRuling::admits) &&
+           std::ranges::none_of(known_refusals(), &std::string::empty, &Refusal::doubt);
+  }
+  [[nodiscard]] std::span<const Refusal> known_refusals() const {
+    return refusals ? std::span{*refusals} : std::span<const Refusal>{};
+  }
+  [[nodiscard]] std::string verdict() const {
+    if (!admits()) return styled("dropped", Style::red);
+    if (refusals && refusals->empty()) return styled("admitted", Style::green);
+    return styled("admitted by kubenet, but perhaps not by another firewall", Style::yellow);
   }
 };
 
 std::string explain_text(const Explanation& found) {
-  std::string text = fmt::format(
-      "{}: {} to {}\n", found.admits() ? styled("admitted", Style::green) : styled("dropped", Style::red),
-      found.connection.source, found.destination());
+  std::string text =
+      fmt::format("{}: {} to {}\n", found.verdict(), found.connection.source, found.destination());
   for (const Ruling& ruling : found.gates) {
     const std::string name = printable(ruling.by.gate.name);
     text += fmt::format("  {} {}\n",
@@ -99,7 +137,10 @@ std::string explain_text(const Explanation& found) {
     text +=
         "  no pod has that address; if a Service has it, policies judge by the pod behind it, so name that "
         "pod\n";
-  return text;
+  for (const Refusal& refusal : found.known_refusals()) text += "  " + printable(reason_for(refusal)) + '\n';
+  if (!found.refusals)
+    text += "  other firewalls were not checked: " + printable(found.refusals.error().message) + '\n';
+  return text + found.freshness.text();
 }
 
 Json explain_json(const Explanation& found) {
@@ -122,11 +163,21 @@ Json explain_json(const Explanation& found) {
                         {"rule", by_rule ? Json(ruling.rule) : Json{}},
                         {"reason", reason_for(ruling)}});
   }
+  Json firewalls = Json::array();
+  for (const Refusal& refusal : found.known_refusals()) {
+    firewalls.push_back({{"family", refusal.place.table.family},
+                         {"table", refusal.place.table.name},
+                         {"chain", refusal.place.chain},
+                         {"certain", refusal.doubt.empty()},
+                         {"reason", reason_for(refusal)}});
+  }
   return {{"source", found.connection.source.str()},
           {"destination", found.destination()},
           {"admitted", found.admits()},
           {"gates", std::move(gates)},
-          {"policies", std::move(policies)}};
+          {"policies", std::move(policies)},
+          {"firewalls", found.refusals ? std::move(firewalls) : Json{}},
+          {"agent", found.freshness.json()}};
 }
 
 void warn_of_pending_gates(std::span<const NetworkConfig> configs, const NodeReport& node) {
@@ -153,8 +204,10 @@ Result<Answer> explain(const ExplainOptions& options) {
   warn_of_pending_gates(folder.configs(), found);
 
   const Connection connection = TRY(resolve(node, options.source, options.destination));
-  const Explanation explanation{connection, rulings_on(connection, found),
-                                TRY(judge_by_policies(node, connection))};
+  const std::vector<Ruling> gates = rulings_on(connection, found);
+  const Explanation explanation{connection, gates, TRY(judge_by_policies(node, connection)),
+                                refusals_of(node, found, connection, !gates.empty()),
+                                Freshness::of(node.paths())};
   const Exit exit = explanation.admits() ? Exit::yes : Exit::no;
   if (options.format == Format::json) return json_answer(explain_json(explanation), exit);
   return Answer{explain_text(explanation), exit};
@@ -170,13 +223,11 @@ Command explain_command() {
   append(flags, options->flags());
   return {
       .name = "explain",
-      .summary = "Tell whether gates and policies admit a connection, and why",
+      .summary = "Tell whether this node admits a connection, and why",
       .description =
-          "Names each gate that covers the connection and the range that decides, and for each end that is a "
-          "pod of this node, "
-          "the policy and rule that admit it or the policies that isolate the pod. Exits 0 if it is "
-          "admitted. It sends "
-          "nothing and judges by the records; doctor tells whether the rules match them.",
+          "Names the source range or the network policy that decides, and any rule of another firewall that "
+          "refuses the connection. Exits 0 if it is admitted. It sends nothing, and takes kubenet's own "
+          "rules to be as the records say; doctor checks that they are.",
       .examples = {{"Learn why a client is dropped", "kubenetctl explain 198.51.100.7 203.0.113.10:443"},
                    {"Learn which policy keeps one pod from another",
                     "kubenetctl explain shop/web shop/db:5432"},

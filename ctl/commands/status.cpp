@@ -1,6 +1,7 @@
 #include "kubenet/base/collections.hpp"
 #include "kubenet/ctl/commands/commands.hpp"
 #include "kubenet/ctl/commands/common.hpp"
+#include "kubenet/ctl/commands/freshness.hpp"
 #include "kubenet/ctl/commands/peers.hpp"
 #include "kubenet/node/ops/report.hpp"
 
@@ -169,8 +170,12 @@ Result<Answer> show_status(const ReportOptions& options) {
   std::ranges::stable_sort(found.pods, {},
                            [](const PodReport& pod) { return pod.attachment.display_name(); });
   const PeersReport peers = TRY(report_peers(node));
-  if (options.format == Format::json) return json_answer(with_peers(status_json(found), peers));
-  return Answer{status_text(found) + peers_text(peers)};
+  const Freshness freshness = Freshness::of(node.paths());
+  if (options.format == Format::text)
+    return Answer{freshness.text() + status_text(found) + peers_text(peers)};
+  Json json = with_peers(status_json(found), peers);
+  json["agent"] = freshness.json();
+  return json_answer(json);
 }
 
 }  // namespace
@@ -180,7 +185,10 @@ Command status_command() {
   return {
       .name = "status",
       .summary = "List networks, free addresses, pods, host ports, gates, isolated pods and peers",
-      .description = "A gate's drop count is in packets, since its rules were last written.",
+      .description =
+          "A gate enforces the source ranges of a load balancer. Its DROPPED column counts packets since its "
+          "rules were last written. If the agent is out of touch with the API server, the first lines say "
+          "how old the data is.",
       .examples = {{"Look at the node", "kubenetctl status"},
                    {"The same for a script", "kubenetctl status -o json"}},
       .flags = options->flags(),

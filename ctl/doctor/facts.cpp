@@ -22,10 +22,13 @@ std::uint32_t bits_used(const firewall::Rule& rule) {
   return bits;
 }
 
-Status learn_foreign_rules(std::unique_ptr<firewall::Backend> backend, ForeignRules& foreign) {
-  TRY(backend->for_each_rule(
-      [&](const firewall::ChainId& chain, const firewall::Rule& rule) { foreign.note(chain, rule); }));
-  firewall::ChainCache tables{std::move(backend)};
+Status learn_rules(firewall::BackendKind kind, ForeignRules& foreign, std::set<firewall::Owner>& owners) {
+  firewall::ChainCache tables{kind == firewall::BackendKind::nft ? firewall::nft_backend()
+                                                                 : firewall::legacy_backend()};
+  TRY(tables.backend().for_each_rule([&](const firewall::ChainId& chain, const firewall::Rule& rule) {
+    if (auto owner = firewall::Owner::of(rule)) owners.insert(std::move(*owner));
+    foreign.note(chain, rule);
+  }));
   for (const Family family : both_families) {
     const firewall::ChainId forward{firewall::domain_of(family), firewall::Table::filter, "FORWARD"};
     const std::vector<firewall::StoredRule>* rules = TRY(tables.rules(forward));
@@ -34,12 +37,14 @@ Status learn_foreign_rules(std::unique_ptr<firewall::Backend> backend, ForeignRu
     TRY(read_beyond(tables, forward, *rules, firewall::Follow::blankets, beyond));
     const auto* last_word = find_where(
         *rules, [&](const firewall::StoredRule& stored) { return is_catch_all(stored.rule, beyond, false); });
-    if (TRY(tables.backend().drops_by_default(forward))) {
-      foreign.forward_blocks[family] = "has the policy DROP";
-    } else if (last_word != nullptr) {
-      foreign.forward_blocks[family] =
-          fmt::format("has a rule that refuses everything ({})", last_word->rule);
-    }
+    const bool drops = TRY(tables.backend().drops_by_default(forward));
+    if (!drops && last_word == nullptr) continue;
+    foreign.forward_blocks[family] = {
+        fmt::format(
+            "the {} FORWARD chain of iptables-{} has {}", family_names.name(family),
+            firewall::backend_names.name(kind),
+            drops ? "the policy DROP" : fmt::format("a rule that refuses everything ({})", last_word->rule)),
+        last_word != nullptr};
   }
   return {};
 }
@@ -47,7 +52,8 @@ Status learn_foreign_rules(std::unique_ptr<firewall::Backend> backend, ForeignRu
 Status learn_links(netlink::Socket& socket, Facts& facts) {
   for (const NetworkReport& report : facts.node.networks) {
     const auto bridge = TRY(netlink::find_link(socket, report.network.settings.bridge));
-    if (bridge) facts.bridge_mtus[bridge->name] = bridge->mtu;
+    // Only one with ports hands its MTU on to the next pod.
+    if (bridge && bridge->operational) facts.bridge_mtus[bridge->name] = bridge->mtu;
     if (const auto uplink = TRY(find_uplink(socket, report.network)))
       facts.uplinks.emplace(report.network.name(), *uplink);
   }
@@ -70,14 +76,43 @@ Status learn_modules(Node& node, Facts& facts) {
   return {};
 }
 
+// Only its pods tell the ranges that an IPAM plugin gives.
+Network with_ranges_of_pods(Network network, std::span<const PodReport> pods) {
+  for (const auto& [pod, alive] : pods) {
+    if (!alive || !pod.delegation || pod.key.network != network.name()) continue;
+    for (const auto& [cidr, gateway] : pod.addresses) {
+      if (gateway && !contains(network.ranges(), cidr.network(), &Range::subnet))
+        network.runtime_ranges.push_back({{cidr.network(), {cidr.first(), cidr.last()}, *gateway}});
+    }
+  }
+  return network;
+}
+
 Status learn_range_conflicts(netlink::Socket& socket, Facts& facts) {
-  for (const NetworkSettings& network : facts.folder.networks()) {
-    const Network as_configured{.settings = network};
-    Status fits = check_ranges_fit_node(socket, as_configured).and_then([&] {
-      return check_no_link_shares_ranges(socket, as_configured);
+  for (const Network& intended : facts.networks()) {
+    const Network network = with_ranges_of_pods(intended, facts.node.pods);
+    Status fits = check_ranges_fit_node(socket, network).and_then([&] {
+      return check_no_link_shares_ranges(socket, network);
     });
     if (!fits && fits.error().code != Errc::config) return fits;
-    if (!fits) facts.range_conflicts[network.name] = fits.error().message;
+    if (!fits) facts.range_conflicts[network.name()] = fits.error().message;
+  }
+  return {};
+}
+
+// Asks what the next ADD would have to take off the bridge, where the config does not let it.
+Status learn_former_gateways(netlink::Socket& socket, Facts& facts) {
+  for (const ConfFile& file : facts.folder.files) {
+    for (const Config& config : file.configs) {
+      if (config.force_address || facts.range_conflicts.contains(config.network.name)) continue;
+      Attachment next{
+          .bridge = config.network.bridge, .port = config.port, .node_is_gateway = config.network.is_gateway};
+      for (const RangeSet& set : config.network.ranges)
+        next.addresses.push_back({set.at(0).subnet, set.at(0).gateway});
+      const auto bridge = TRY(netlink::find_link(socket, next.bridge));
+      const Eviction eviction = TRY(room_for_gateways(socket, next, bridge, facts.networks(), true));
+      if (!eviction.addresses.empty()) facts.former_gateways[eviction.link.name] = eviction.addresses;
+    }
   }
   return {};
 }
@@ -85,11 +120,8 @@ Status learn_range_conflicts(netlink::Socket& socket, Facts& facts) {
 // A config that nothing has applied yet is left out: all of it would count as drift.
 Status learn_drift(Node& node, Facts& facts) {
   SyncRequest request = facts.folder.sync_request();
-  std::erase_if(request.configs, [&](const NetworkConfig& config) {
-    return std::ranges::any_of(facts.node.networks, [&](const NetworkReport& report) {
-      return !report.recorded && report.network.name() == config.network.name;
-    });
-  });
+  std::erase_if(request.configs,
+                [&](const NetworkConfig& config) { return !facts.is_applied(config.network.name); });
   Outcome outcome = TRY(sync(node, std::move(request), Mode::dry_run));
   facts.drift = std::move(outcome.differences);
   return outcome.status();
@@ -135,6 +167,23 @@ void ForeignRules::note(const firewall::ChainId& chain, const firewall::Rule& ru
   has_kube_proxy = has_kube_proxy || chain.name == "KUBE-SERVICES";
 }
 
+std::vector<Network> Facts::networks() const {
+  const std::vector<NetworkSettings> configured = folder.networks();
+  std::vector<Network> all;
+  for (const NetworkReport& report : node.networks) {
+    Network& network = all.emplace_back(report.network);
+    const auto is_its = [&](const NetworkSettings& settings) { return settings.name == network.name(); };
+    if (const NetworkSettings* settings = find_where(configured, is_its)) network.settings = *settings;
+  }
+  return all;
+}
+
+bool Facts::is_applied(const NetworkName& network) const {
+  return std::ranges::any_of(node.networks, [&](const NetworkReport& report) {
+    return report.recorded && report.network.name() == network;
+  });
+}
+
 Result<Facts> gather_facts(Node& node, const Path& conf_folder, const Path& bin_folder) {
   Facts facts{.folder = TRY(load_conf_folder(conf_folder))};
   facts.node = TRY(report(node, facts.folder.configs()));
@@ -144,14 +193,24 @@ Result<Facts> gather_facts(Node& node, const Path& conf_folder, const Path& bin_
   const auto attempt = [&](const Status& status) {
     if (!status) facts.unknown.push_back(status.error().message);
   };
+  const auto learn = [&](auto& fact, auto result) {
+    attempt(std::move(result).map([&](auto value) { fact = std::move(value); }));
+  };
+  facts.now = agent::wall_time();
+  learn(facts.agent, agent::read_condition(node.paths()));
   attempt(learn_drift(node, facts));
   attempt(learn_leftovers(node, facts));
-  attempt(report_peers(node).map([&](PeersReport peers) { facts.peers = std::move(peers); }));
+  learn(facts.peers, report_peers(node));
   attempt(learn_modules(node, facts));
   attempt(learn_links(node.socket(), facts));
   attempt(learn_range_conflicts(node.socket(), facts));
-  attempt(learn_foreign_rules(firewall::nft_backend(), facts.foreign[firewall::BackendKind::nft]));
-  attempt(learn_foreign_rules(firewall::legacy_backend(), facts.foreign[firewall::BackendKind::legacy]));
+  attempt(learn_former_gateways(node.socket(), facts));
+  std::set<firewall::Owner> owners;
+  for (const auto& [kind, name] : firewall::backend_names.entries)
+    attempt(learn_rules(kind, facts.foreign[kind], owners));
+  learn(facts.damaged_records, audit_records(node, facts.node, owners));
+  learn(facts.pods, audit_pods(node, facts.node.pods));
+  learn(facts.blockages, find_blockages(node, facts.networks(), facts.node, facts.peers));
   return facts;
 }
 

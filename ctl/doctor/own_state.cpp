@@ -1,11 +1,13 @@
 #include "kubenet/base/collections.hpp"
 #include "kubenet/ctl/cli/terminal.hpp"
-#include "kubenet/ctl/doctor/findings.hpp"
+#include "remedies.hpp"
 
 namespace kubenet::ctl {
 namespace {
 
-constexpr std::string_view run_sync = "run 'kubenetctl sync'";
+std::string run_command(const Facts& facts, std::string_view arguments) {
+  return fmt::format("run '{}'", ctl_command(facts, arguments));
+}
 
 void check_configs(const Facts& facts, Findings& findings) {
   for (const ConfFile& file : facts.folder.files) {
@@ -18,9 +20,12 @@ void check_configs(const Facts& facts, Findings& findings) {
     }
   }
   if (std::ranges::none_of(facts.folder.files, &ConfFile::may_be_ours)) {
-    findings.push_back({facts.node.networks.empty() ? Severity::fault : Severity::warning, "no-config",
-                        fmt::format("{} holds no config of kubenet", facts.folder.path.native()),
-                        "run 'kubenetctl install', or name the runtime's folder with --cni-conf-dir"});
+    findings.push_back(
+        {facts.node.networks.empty() ? Severity::fault : Severity::warning, "no-config",
+         fmt::format("{} holds no config of kubenet", facts.folder.path.native()),
+         fmt::format("{}; if the runtime reads another folder, name it with --cni-conf-dir",
+                     facts.has_agent() ? "the agent writes it once it knows the Node's pod range"
+                                       : run_command(facts, "install --pod-cidr RANGE"))});
   }
   for (const Path& plugin : facts.missing_plugins) {
     findings.push_back({Severity::fault, "missing-plugin",
@@ -32,10 +37,7 @@ void check_configs(const Facts& facts, Findings& findings) {
 void check_unapplied(const Facts& facts, Findings& findings) {
   for (const NetworkConfig& config : facts.folder.configs()) {
     const NetworkName& name = config.network.name;
-    const auto is_applied = [&](const NetworkReport& report) {
-      return report.recorded && report.network.name() == name;
-    };
-    if (std::ranges::any_of(facts.node.networks, is_applied)) continue;
+    if (facts.is_applied(name)) continue;
     if (config.gates.empty()) {
       findings.push_back({Severity::note, "not-applied",
                           fmt::format("network {} is not set up yet; its first pod will do that", name)});
@@ -43,7 +45,7 @@ void check_unapplied(const Facts& facts, Findings& findings) {
       findings.push_back({Severity::fault, "not-applied",
                           fmt::format("network {} is not set up yet, so any source passes its {}", name,
                                       counted(config.gates.size(), "gate")),
-                          std::string{run_sync}});
+                          run_command(facts, "sync")});
     }
   }
 }
@@ -53,17 +55,21 @@ void check_drift(const Facts& facts, Findings& findings) {
     Finding& drift = findings.emplace_back(Finding{
         Severity::fault, "drift",
         fmt::format("{} between the node and its desired state", counted(facts.drift.size(), "difference")),
-        std::string{run_sync}});
+        run_command(facts, "sync")});
     for (const Difference& difference : facts.drift) drift.details.push_back(difference.str());
   }
   if (!facts.dead.empty()) {
-    Finding& dead = findings.emplace_back(Finding{
-        Severity::fault, "dead-pods",
-        fmt::format("{} not yet released", counted(facts.dead.size(), "dead pod")), "run 'kubenetctl gc'"});
+    Finding& dead =
+        findings.emplace_back(Finding{Severity::fault, "dead-pods",
+                                      fmt::format("the addresses and ports of {} are not yet released",
+                                                  counted(facts.dead.size(), "dead pod")),
+                                      run_command(facts, "gc")});
     for (const Collected& pod : facts.dead)
       dead.details.push_back(fmt::format("{}: {}", pod.name, listed(pod.addresses)));
   }
   for (const std::string& error : facts.unknown) {
+    // A damaged record has a finding of its own, with a better remedy.
+    if (!facts.damaged_records.empty() && error.starts_with("the record ")) continue;
     findings.push_back({Severity::fault, "unreadable", "a check could not run: " + error,
                         "remove that cause, and run doctor again"});
   }
@@ -76,12 +82,12 @@ void check_ranges(const Facts& facts, Findings& findings) {
       const std::uint64_t reserve = std::max<std::uint64_t>(usage.capacity / 10, 1);
       if (usage.leased == 0 || usage.free() > reserve) continue;
       const bool full = usage.free() == 0;
-      findings.push_back(
-          {full ? Severity::fault : Severity::warning, "range-full",
-           fmt::format("the range {} of network {} is {}: {} of {} addresses are free",
-                       usage.ranges.at(0).subnet, report.network.name(), full ? "full" : "nearly full",
-                       usage.free(), usage.capacity),
-           "run 'kubenetctl gc'; if that frees too few, give the node a larger pod range or fewer pods"});
+      findings.push_back({full ? Severity::fault : Severity::warning, "range-full",
+                          fmt::format("the range {} of network {} is {}: {} of {} addresses are free",
+                                      usage.ranges.at(0).subnet, report.network.name(),
+                                      full ? "full" : "nearly full", usage.free(), usage.capacity),
+                          run_command(facts, "gc") +
+                              "; if that frees too few, give the node a larger pod range or fewer pods"});
     }
   }
 }
@@ -102,9 +108,10 @@ void check_gates(const Facts& facts, Findings& findings) {
   }
   if (!closed.details.empty()) findings.push_back(std::move(closed));
   if (facts.has_ungated_node_ports) {
-    findings.push_back({Severity::note, "node-ports",
-                        "any source reaches the gated Services through their node ports",
-                        "to close those too, give sync or the agent --gate-node-ports"});
+    findings.push_back(
+        {Severity::note, "node-ports", "any source reaches the gated Services through their node ports",
+         facts.has_agent() ? "to close those too, restart the agent with --gate-node-ports"
+                           : "to close those too, give --gate-node-ports with each list of Services"});
   }
 }
 
@@ -137,9 +144,10 @@ Findings check_own_state(const Facts& facts) {
 }
 
 Findings diagnose(const Facts& facts) {
-  Findings findings = check_own_state(facts);
-  append(findings, check_surroundings(facts));
-  append(findings, check_peers(facts));
+  Findings findings;
+  for (const auto check : {check_records_and_agent, check_own_state, check_surroundings, check_firewalls,
+                           check_pods, check_peers})
+    append(findings, check(facts));
   std::ranges::stable_sort(findings, {}, &Finding::severity);
   return findings;
 }

@@ -1,6 +1,6 @@
 #include "kubenet/base/collections.hpp"
 #include "kubenet/ctl/cli/terminal.hpp"
-#include "kubenet/ctl/doctor/findings.hpp"
+#include "remedies.hpp"
 
 namespace kubenet::ctl {
 namespace {
@@ -9,13 +9,28 @@ void check_peers_have_routes(const PeersReport& report, Findings& findings) {
   Finding cut_off{Severity::fault, "unreached-peers", "the pods of some other nodes have no route",
                   report.tunnel ? "see that each Node has an InternalIP, of a family that this one has too, "
                                   "and read the agent's log"
-                                : "give every agent --tunnel=auto, or put the nodes on one link"};
+                                : "restart every agent with --tunnel=auto, or put the nodes on one link"};
+  Finding discarded{Severity::fault, "unreached-peers",
+                    "the node discards packets for the pods of some other nodes",
+                    std::string{blackhole_remedy}};
   for (const auto& [peer, reach, through] : report.peers) {
-    if (reach != Reach::none) continue;
-    cut_off.details.push_back(fmt::format("{} of Node {}{}", peer.pods, peer.node.value_or("unknown"),
-                                          peer.via ? fmt::format(" at {}", *peer.via) : ""));
+    if (is_reached(reach)) continue;
+    (reach == Reach::none ? cut_off : discarded)
+        .details.push_back(fmt::format("{} of Node {}{}", peer.pods, peer.node.value_or("unknown"),
+                                       peer.via ? fmt::format(" at {}", *peer.via) : ""));
   }
   if (!cut_off.details.empty()) findings.push_back(std::move(cut_off));
+  if (!discarded.details.empty()) findings.push_back(std::move(discarded));
+}
+
+// The agent leaves such a range out of the records, or records it without a way to it.
+void check_peers_ranges(const Facts& facts, Findings& findings) {
+  if (!facts.has_agent()) return;
+  std::vector<std::string> problems = facts.agent->messages_of(agent::Trouble::peer_ignored);
+  if (problems.empty()) return;
+  findings.push_back({Severity::fault, "unreached-peers", "some other Nodes clash with this one",
+                      "delete each such Node if its machine is gone, or else give it another pod range",
+                      std::move(problems)});
 }
 
 // It does no harm until a peer needs the tunnel.
@@ -35,7 +50,8 @@ void check_pods_fit_tunnel(const Facts& facts, Findings& findings) {
       return report.network.name() == network && report.network.settings.mtu > mtu;
     };
     if (std::ranges::any_of(facts.node.networks, sets_it))
-      large.remedy = fmt::format("set the MTU to {} or leave it automatic, then restart these pods", mtu);
+      large.remedy = how_to_set(facts, pod.key.network, "mtu", std::to_string(mtu), "--network-plugin-mtu") +
+                     "; then restart these pods";
   }
   if (!large.details.empty()) findings.push_back(std::move(large));
 }
@@ -44,6 +60,7 @@ void check_pods_fit_tunnel(const Facts& facts, Findings& findings) {
 
 Findings check_peers(const Facts& facts) {
   Findings findings;
+  check_peers_ranges(facts, findings);
   check_peers_have_routes(facts.peers, findings);
   if (facts.peers.tunnel) check_pods_fit_tunnel(facts, findings);
   return findings;

@@ -1,29 +1,13 @@
 #include "kubenet/base/collections.hpp"
 #include "kubenet/ctl/cli/terminal.hpp"
-#include "kubenet/ctl/doctor/findings.hpp"
 #include "kubenet/ctl/setup/names.hpp"
 #include "kubenet/firewall/modules.hpp"
+#include "remedies.hpp"
 
 namespace kubenet::ctl {
 namespace {
 
 using firewall::backend_names;
-
-// The networks as they are meant to be: a config outranks the record of its last use.
-std::vector<NetworkSettings> intended_networks(const Facts& facts) {
-  std::vector<NetworkSettings> networks = facts.folder.networks();
-  for (const NetworkReport& report : facts.node.networks) {
-    const auto same = [&](const NetworkSettings& network) { return network.name == report.network.name(); };
-    if (std::ranges::none_of(networks, same)) networks.push_back(report.network.settings);
-  }
-  return networks;
-}
-
-bool may_carry(const NetworkSettings& network, Family family) {
-  return network.ranges.empty() || std::ranges::any_of(network.ranges, [&](const RangeSet& set) {
-           return set.at(0).subnet.family() == family;
-         });
-}
 
 void check_config_order(const Facts& facts, Findings& findings) {
   const std::vector<ConfFile>& files = facts.folder.files;
@@ -34,7 +18,7 @@ void check_config_order(const Facts& facts, Findings& findings) {
                       "config-order",
                       fmt::format("{} sorts first, so Kubernetes pods use it and not {}",
                                   files.front().path.native(), ours->path.filename().native()),
-                      "move it out of the folder, or rename it so that it sorts later"});
+                      "move the first one out of the folder, or rename it so that it sorts later"});
 }
 
 void check_backends(const Facts& facts, Findings& findings) {
@@ -73,8 +57,9 @@ void check_kernel_modules(const Facts& facts, Findings& findings) {
 }
 
 void check_bridge_netfilter(const Facts& facts, Findings& findings) {
-  const std::vector<NetworkSettings> networks = intended_networks(facts);
-  const bool wanted = std::ranges::any_of(networks, &NetworkSettings::bridge_netfilter);
+  const std::vector<Network> networks = facts.networks();
+  const bool wanted =
+      std::ranges::any_of(networks, [](const Network& network) { return network.settings.bridge_netfilter; });
   const bool has_services =
       std::ranges::any_of(facts.foreign, [](const auto& backend) { return backend.second.has_kube_proxy; });
   if (!facts.bridge_netfilter) {
@@ -82,47 +67,18 @@ void check_bridge_netfilter(const Facts& facts, Findings& findings) {
         {wanted || has_services ? Severity::fault : Severity::note, "br-netfilter",
          "the kernel module br_netfilter is missing, so a pod gets no reply from a Service's pod on "
          "the same bridge",
-         "run 'modprobe br_netfilter', list it in /etc/modules-load.d, then run 'kubenetctl sync'"});
+         fmt::format("run 'modprobe br_netfilter', list it in /etc/modules-load.d, then run '{}'",
+                     ctl_command(facts, "sync"))});
   } else if (!*facts.bridge_netfilter && has_services && !wanted && !networks.empty()) {
     findings.push_back({Severity::fault, "br-netfilter",
-                        "bridge-nf-call-iptables of br_netfilter is off, which kube-proxy's Services need",
-                        "set \"bridgeNetfilter\": true in the config, then run 'kubenetctl sync'"});
-  }
-}
-
-// A packet must pass both back ends, and forwardAccept speaks only in ours.
-Finding judge_forward_block(const std::string& block, bool in_our_backend, const NetworkSettings& network) {
-  if (!in_our_backend) {
-    return {Severity::fault, "forward-policy",
-            fmt::format("{}, out of reach of the rules of network {}", block, network.name),
-            "set that policy to ACCEPT, or move kubenet to that back end with --iptables-backend"};
-  }
-  if (network.forward_accept) {
-    return {Severity::note, "forward-policy",
-            fmt::format("{}; forwardAccept admits the pods of network {}", block, network.name)};
-  }
-  return {Severity::fault, "forward-policy",
-          fmt::format("{}, which cuts off the pods of network {}", block, network.name),
-          "set \"forwardAccept\": true in the config, then run 'kubenetctl sync'"};
-}
-
-void check_forwarding(const Facts& facts, Findings& findings) {
-  const std::vector<NetworkSettings> networks = intended_networks(facts);
-  for (const auto& [backend, foreign] : facts.foreign) {
-    for (const auto& [family, how] : foreign.forward_blocks) {
-      const std::string block = fmt::format("the {} FORWARD chain of iptables-{} {}",
-                                            family_names.name(family), backend_names.name(backend), how);
-      for (const NetworkSettings& network : networks) {
-        if (network.is_gateway && may_carry(network, family)) {
-          findings.push_back(judge_forward_block(block, backend == facts.node.backend, network));
-        }
-      }
-    }
+                        "the sysctl bridge-nf-call-iptables is off, but kube-proxy's Services need it",
+                        how_to_set(facts, networks.front().name(), "bridgeNetfilter", "true")});
   }
 }
 
 void check_mtus(const Facts& facts, Findings& findings) {
-  for (const NetworkSettings& network : intended_networks(facts)) {
+  for (const Network& intended : facts.networks()) {
+    const NetworkSettings& network = intended.settings;
     if (!facts.uplinks.contains(network.name)) continue;
     const Uplink& uplink = facts.uplinks.at(network.name);
     const auto bridge = facts.bridge_mtus.find(network.bridge);
@@ -132,15 +88,14 @@ void check_mtus(const Facts& facts, Findings& findings) {
         {Severity::fault, "mtu",
          fmt::format("the MTU {} of network {} is above the {} of the uplink {}, so large packets can vanish",
                      mtu, network.name, uplink.mtu, uplink.name),
-         fmt::format("install with --network-plugin-mtu {0}, or set \"mtu\": {0}; then restart the pods",
-                     uplink.mtu)});
+         how_to_set(facts, network.name, "mtu", std::to_string(uplink.mtu), "--network-plugin-mtu")});
   }
 }
 
 void check_range_conflicts(const Facts& facts, Findings& findings) {
   for (const auto& [network, conflict] : facts.range_conflicts) {
     findings.push_back({Severity::fault, "range-conflict", fmt::format("network {}: {}", network, conflict),
-                        "change the config or the link, then run 'kubenetctl doctor' again"});
+                        "take that address off the other link, or give the pods another range"});
   }
 }
 
@@ -153,21 +108,34 @@ bool shares_masquerade_bit(const firewall::ChainId& chain) {
 }
 
 void check_mark_bits(const Facts& facts, Findings& findings) {
-  const auto check = [&](std::string_view purpose, unsigned bit, auto shares_it) {
-    Finding clash{
-        Severity::fault, "mark-bit",
-        fmt::format("another program uses mark bit {} ({:#x}), kubenet's {} bit", bit, 1U << bit, purpose),
-        fmt::format("choose a free bit with --iptables-{}-bit, or change the other program's mark", purpose)};
+  const MarkBits own = facts.node.mark_bits;
+  std::uint32_t taken = own.drop_mask() | own.masquerade_mask();
+  for (const auto& backend : facts.foreign) {
+    for (const ForeignRules::MarkUse& use : backend.second.mark_uses) taken |= use.bits;
+  }
+  const NetworkName network =
+      facts.node.networks.empty() ? NetworkName{} : facts.node.networks.front().network.name();
+  const auto check = [&](std::string_view purpose, std::string_view key, unsigned bit, auto shares_it) {
+    Finding clash{Severity::fault, "mark-bit",
+                  fmt::format("another program uses mark bit {} ({:#x}), which is kubenet's {} bit", bit,
+                              1U << bit, purpose),
+                  "change the other program's mark"};
     for (const auto& backend : facts.foreign) {
       for (const auto& [chain, rule, bits] : backend.second.mark_uses) {
         if ((bits >> bit & 1) != 0 && !shares_it(chain))
           clash.details.push_back(fmt::format("{}: {}", chain, rule));
       }
     }
-    if (!clash.details.empty()) findings.push_back(std::move(clash));
+    if (clash.details.empty()) return;
+    if (const int free_bit = std::countr_one(taken); free_bit < 32) {
+      taken |= 1U << free_bit;
+      clash.remedy += ", or " + how_to_set(facts, network, key, std::to_string(free_bit),
+                                           fmt::format("--iptables-{}-bit", purpose));
+    }
+    findings.push_back(std::move(clash));
   };
-  check("drop", facts.node.mark_bits.drop, shares_drop_bit);
-  check("masquerade", facts.node.mark_bits.masquerade, shares_masquerade_bit);
+  check("drop", "iptablesDropBit", own.drop, shares_drop_bit);
+  check("masquerade", "iptablesMasqueradeBit", own.masquerade, shares_masquerade_bit);
 }
 
 }  // namespace
@@ -175,7 +143,7 @@ void check_mark_bits(const Facts& facts, Findings& findings) {
 Findings check_surroundings(const Facts& facts) {
   Findings findings;
   for (const auto check : {check_config_order, check_backends, check_kernel_modules, check_bridge_netfilter,
-                           check_forwarding, check_mtus, check_range_conflicts, check_mark_bits}) {
+                           check_mtus, check_range_conflicts, check_mark_bits}) {
     check(facts, findings);
   }
   return findings;

@@ -9,12 +9,6 @@ namespace {
 
 constexpr std::uint32_t fits_most_clouds = 1460;
 
-// Stands for the internet, and is only ever looked up. A well-known server might have a route of its own,
-// and a reserved range none at all.
-Result<IpAddress> far_away(Family family) {
-  return IpAddress::parse(family == Family::ipv4 ? "100.200.100.200" : "2600:6464::1");
-}
-
 Result<std::optional<Uplink>> uplink_of(netlink::Socket& socket, const netlink::Route& route) {
   const auto link = route.link ? TRY(netlink::find_link(socket, *route.link)) : std::nullopt;
   if (!link || link->loopback) return std::nullopt;
@@ -25,7 +19,7 @@ Result<std::optional<Uplink>> narrowest_uplink(netlink::Socket& socket, const Li
                                                std::span<const IpAddress> sources) {
   std::optional<Uplink> narrowest;
   for (const IpAddress& source : sources) {
-    const netlink::ForwardedPacket packet{from, source, TRY(far_away(source.family()))};
+    const netlink::ForwardedPacket packet{from, source, far_away(source.family())};
     for (const netlink::Route& route : TRY(netlink::routes_for(socket, packet))) {
       const auto uplink = TRY(uplink_of(socket, route));
       if (uplink && (!narrowest || uplink->mtu < narrowest->mtu)) narrowest = uplink;
@@ -54,6 +48,11 @@ Result<std::uint32_t> mtu_without_tunnel(netlink::Socket& socket, const Network&
 
 }  // namespace
 
+// A well-known server might have a route of its own, and a reserved range none at all.
+IpAddress far_away(Family family) {
+  return IpAddress::parse(family == Family::ipv4 ? "100.200.100.200" : "2600:6464::1").value_or(IpAddress{});
+}
+
 Result<std::optional<Uplink>> find_uplink(netlink::Socket& socket, const Network& network) {
   const LinkName from = gateway_link(network.settings.bridge, network.settings.vlan);
   std::vector<IpAddress> sources;
@@ -81,8 +80,8 @@ Result<std::uint32_t> automatic_mtu(netlink::Socket& socket, const Network& netw
 Result<std::uint32_t> mtu_of_node(netlink::Socket& socket, Family family,
                                   std::optional<std::uint32_t> limit) {
   const Family other = family == Family::ipv4 ? Family::ipv6 : Family::ipv4;
-  auto route = TRY(netlink::route_to(socket, TRY(far_away(family))));
-  if (!route && !limit) route = TRY(netlink::route_to(socket, TRY(far_away(other))));
+  auto route = TRY(netlink::route_to(socket, far_away(family)));
+  if (!route && !limit) route = TRY(netlink::route_to(socket, far_away(other)));
   const auto uplink = route ? TRY(uplink_of(socket, *route)) : std::nullopt;
   return uplink ? std::min(uplink->mtu, limit.value_or(greatest_mtu)) : limit.value_or(fits_most_clouds);
 }

@@ -12,7 +12,7 @@ demo_packages=(iproute2 iptables iputils-ping jq nftables socat)
 test_packages=(
   libgtest-dev libgmock-dev librapidcheck-dev libssl-dev
   binutils ca-certificates dpkg-dev groff-base procps prometheus:promtool python3-jsonschema systemd zsh
-  iproute2 iptables nftables containernetworking-plugins dnsmasq-base curl jq openssl strace time
+  iproute2 ipset iptables nftables containernetworking-plugins dnsmasq-base curl jq openssl strace time
 )
 packaging_packages=(binutils ca-certificates dpkg-dev jq)
 runtime_packages=(containerd:containerd runc:runc podman busybox-static:busybox)

@@ -10,14 +10,18 @@
 namespace kubenet::lab {
 namespace {
 
-std::string read_head(int connection) {
-  std::string head;
-  for (char c = 0; !head.ends_with("\r\n\r\n"); head += c) {
+std::string read_until(int connection, const std::function<bool(const std::string&)>& is_whole) {
+  std::string text;
+  for (char c = 0; !is_whole(text); text += c) {
     if (!ready(connection, POLLIN, long_patience) || recv(connection, &c, 1, 0) != 1) {
-      throw std::runtime_error{"a request broke off: " + head};
+      throw std::runtime_error{"a request broke off: " + text};
     }
   }
-  return head;
+  return text;
+}
+
+std::string read_head(int connection) {
+  return read_until(connection, [](const std::string& head) { return head.ends_with("\r\n\r\n"); });
 }
 
 std::string url_decoded(std::string_view text) {
@@ -37,6 +41,8 @@ std::string url_decoded(std::string_view text) {
 
 Exchange::Exchange(FileDescriptor connection)
     : connection_(std::move(connection)), head_(lines_of(read_head(connection_.get()))) {
+  const std::size_t length = parse_unsigned(header("Content-Length")).value_or(0);
+  body_ = read_until(connection_.get(), [&](const std::string& body) { return body.size() == length; });
   const std::vector<std::string_view> target = split(words(head_.at(0)).at(1), '?');
   path_ = target.at(0);
   if (target.size() == 1) return;
@@ -104,8 +110,7 @@ Exchange ScriptedServer::next(std::string_view resource) {
   while (std::none_of(waiting_.begin(), waiting_.end(), is_wanted)) {
     if (!gets_request_within(long_patience))
       throw std::runtime_error{fmt::format("nobody asks for {}", resource)};
-    waiting_.emplace_back(
-        FileDescriptor{checked(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC), "accept")});
+    accept_request();
   }
   const auto found = std::find_if(waiting_.begin(), waiting_.end(), is_wanted);
   Exchange exchange = std::move(*found);
@@ -115,6 +120,16 @@ Exchange ScriptedServer::next(std::string_view resource) {
 
 bool ScriptedServer::gets_request_within(Duration patience) const {
   return ready(listener_.get(), POLLIN, patience);
+}
+
+bool ScriptedServer::has_request_for(std::string_view resource) {
+  while (gets_request_within(0ms)) accept_request();
+  return std::ranges::any_of(waiting_, [&](const Exchange& each) { return each.path().ends_with(resource); });
+}
+
+void ScriptedServer::accept_request() {
+  waiting_.emplace_back(
+      FileDescriptor{checked(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC), "accept")});
 }
 
 Exchange ScriptedServer::serve(std::string_view resource, const std::vector<Json>& items) {

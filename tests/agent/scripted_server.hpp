@@ -17,6 +17,8 @@ class Exchange {
   explicit Exchange(FileDescriptor connection);
 
   [[nodiscard]] const std::string& path() const { return path_; }
+  [[nodiscard]] std::string method() const { return std::string{words(head_.at(0)).at(0)}; }
+  [[nodiscard]] const std::string& body() const { return body_; }
   [[nodiscard]] bool is_watch() const { return parameter("watch") == "true"; }
 
   // Both are empty if absent. The parameter is decoded.
@@ -40,6 +42,7 @@ class Exchange {
   FileDescriptor connection_;
   std::vector<std::string> head_;
   std::string path_;
+  std::string body_;
   std::map<std::string, std::string> parameters_;
   bool streaming_ = false;
 };
@@ -53,11 +56,15 @@ class ScriptedServer {
   // The next request for the resource; throws if none comes.
   Exchange next(std::string_view resource = "services");
   [[nodiscard]] bool gets_request_within(Duration patience) const;
+  // Among those that have come and are still unanswered.
+  [[nodiscard]] bool has_request_for(std::string_view resource);
 
   // Answers the next request with a whole list, and returns the watch that follows, accepted.
   Exchange serve(std::string_view resource, const std::vector<Json>& items);
 
  private:
+  void accept_request();
+
   FileDescriptor listener_;
   std::string url_;
   std::deque<Exchange> waiting_;

@@ -1,3 +1,4 @@
+#include "support/doctor.hpp"
 #include "helpers.hpp"
 
 namespace kubenet::lab {
@@ -7,20 +8,8 @@ class Doctor : public InstalledNode {
  protected:
   Doctor() { require(file_exists("/proc/sys/net/bridge"), "the kernel module br_netfilter"); }
 
-  // "SEVERITY CHECK" of each finding. Also holds doctor to its exit status, its remedies and its manual.
   [[nodiscard]] Arguments findings() const {
-    const Outcome said = node.ctl({"doctor", "-o", "json", "--cni-bin-dir", "/opt/cni/bin"});
-    const Json report = Json::parse(said.out);
-    const std::string manual = file_text(source_folder() / "docs/troubleshooting.md");
-    Arguments found;
-    for (const Json& finding : report["findings"]) {
-      const std::string check = finding["check"];
-      found.push_back(finding["severity"].get<std::string>() + " " + check);
-      EXPECT_TRUE(finding["severity"] == "note" || !finding["remedy"].get<std::string>().empty()) << finding;
-      EXPECT_THAT(manual, HasSubstr("`" + check + "`"));
-    }
-    EXPECT_EQ(said.status, !found.empty() && found[0].starts_with("fault") ? 1 : 0) << said;
-    return found;
+    return Examination{node, {"--cni-bin-dir", "/opt/cni/bin"}}.checks;
   }
 
   void sync() const { std::ignore = node.ctl({"sync"}).output(); }
@@ -89,6 +78,87 @@ TEST_P(Doctor, SeesIntoTheOtherBackEnd) {
   EXPECT_THAT(findings(), ElementsAre("fault split-backends"));
   node.sh(other_iptables() + " -t nat -F; " + other_iptables() + " -P FORWARD DROP");
   EXPECT_THAT(findings(), ElementsAre("fault forward-policy"));
+  Examination{node}.follow_remedies();
+  EXPECT_THAT(findings(), Not(Contains("fault forward-policy")));
+}
+
+TEST_P(Doctor, IgnoresTheForwardPolicyOfAnUnusedFamily) {
+  install_with({{"forwardAccept", false}, {"ipam", host_local({pod_range.v4})}});
+  sync();
+  node.sh("ip6tables -P FORWARD DROP");
+  EXPECT_THAT(findings(), IsEmpty());
+}
+
+TEST_P(Doctor, NamesEachDamagedRecordWithARemedyThatWorks) {
+  install_with({{"loadBalancers", {{{"ips", {"198.18.0.9"}}, {"sourceRanges", {"10.0.0.0/8"}}}}}});
+  node.sh("mv /etc/cni/net.d 'their configs'");
+  const Arguments folder{"--cni-conf-dir", scratch_folder / "their configs"};
+  const std::string kubectl = fmt::format("kubectl() {{ echo '{}'; }}", service_list({web_service()}));
+  sync_services({web_service()}, folder);
+  const std::map<std::string, std::string> damages{
+      {"services.json", "truncate -s 20"}, {"./services.json", "rm"},
+      {"services.journal", "echo torn >"}, {"networks/kubenet.json", "truncate -s 0"},
+      {"./networks/kubenet.json", "rm"},   {"gates/kubenet.json", "sed -i s/10.0.0.0/11.0.0.0/"},
+      {"./gates/kubenet.json", "rm"}};
+  for (const auto& [file, damage] : damages) {
+    SCOPED_TRACE(damage + " " + file);
+    node.sh(fmt::format("cd /var/lib/cni/kubenet; {} {}", damage, file));
+    const Examination found{node, folder};
+    EXPECT_THAT(found.checks, Contains("fault damaged-record"));
+    EXPECT_THAT(found.text(), HasSubstr(Path{file}.filename()));
+    found.follow_remedies(kubectl);
+    EXPECT_THAT((Examination{node, folder}.checks), ElementsAre("note node-ports"));
+  }
+}
+
+TEST_P(Doctor, NamesAPodWhoseRecordOrAddressIsGone) {
+  const std::map<std::string, std::string> damages{
+      {"rm /var/lib/cni/kubenet/attachments/*", "fault damaged-record"},
+      {"truncate -s 9 /var/lib/cni/kubenet/attachments/*", "fault damaged-record"},
+      {"", "fault lost-address"}};
+  for (const auto& [damage, check] : damages) {
+    const Pod pod = node.add(request_from());
+    damage.empty() ? pod.sh("ip -4 address flush dev eth0") : node.sh(damage);
+    const Examination found{node};
+    EXPECT_THAT(found.checks, Contains(check));
+    EXPECT_THAT(found.text(), HasSubstr(pod.address()));
+    node.del(pod);
+    EXPECT_THAT(findings(), IsEmpty());
+  }
+}
+
+TEST_P(Doctor, NamesPodsThatAChangeHasLeftBehind) {
+  const Pod pod = node.add(request_from(), {{{"CNI_ARGS", "K8S_POD_NAMESPACE=shop;K8S_POD_NAME=cart"}}});
+  node.ip("link set eth0 mtu 1400");
+  install({"--network-plugin-mtu=1400"});
+  sync();
+  EXPECT_THAT(findings(), ElementsAre("fault pod-mtu"));
+
+  node.ip("link set eth0 mtu 1500");
+  install_with({{"ipam", host_local({"10.244.7.0/24"})}});
+  sync();
+  const Examination found{node};
+  EXPECT_THAT(found.checks, ElementsAre("fault stranded-pods", "fault former-gateway"));
+  found.follow_remedies("kubectl() { echo $* > asked; }");
+  EXPECT_EQ(file_text("asked"), "delete pod cart --namespace=shop\n");
+  node.del(pod);
+  EXPECT_TRUE(arrives({node.add(request_from()), Outside::customer.v4, outside}));
+  EXPECT_THAT(findings(), IsEmpty());
+}
+
+TEST_P(Doctor, FindsAnotherLinkThatHoldsOrDrawsThePodsRange) {
+  const Pod pod = node.add(request_from());
+  node.ip("link add cni0 up type bridge\naddress add 10.244.0.1/24 dev cni0");
+  EXPECT_THAT(node.ctl({"doctor"}), exits(1, {"range-conflict", "ip link delete cni0"}));
+  node.ip("link delete cni0\nroute add 10.244.0.0/25 via " + Outside::router.v4);
+  EXPECT_TRUE(blocked({node, pod.address(), pod}));
+  const Examination found{node};
+  EXPECT_THAT(found.checks, ElementsAre("fault range-conflict"));
+  found.follow_remedies();
+  EXPECT_TRUE(arrives({node, pod.address(), pod}));
+  EXPECT_THAT(findings(), IsEmpty());
+  node.ip("route add blackhole 10.244.0.0/26");
+  EXPECT_THAT(node.ctl({"doctor"}), exits(1, {"discards", pod.address()}));
 }
 
 TEST_P(Doctor, CallsAClosedForwardChainAFaultWhenItCutsPodsOff) {

@@ -58,12 +58,13 @@ TEST_F(Diagnosis, JudgesAnAutomaticMtuByTheBridge) {
   EXPECT_EQ(verdict(), "fault mtu");
 }
 
-TEST_F(Diagnosis, IgnoresTheForwardPolicyOfAnUnusedFamily) {
-  settings().forward_accept = false;
-  facts.foreign[facts.node.backend].forward_blocks[Family::ipv6] = "has the policy DROP";
-  EXPECT_EQ(verdict(), "fault forward-policy");
-  settings().ranges.pop_back();
+TEST_F(Diagnosis, FaultsAnAgentThatHangs) {
+  facts.agent.emplace();
   EXPECT_EQ(verdict(), "");
+  facts.agent->faults.emplace(agent::Trouble::sync_hangs, "for 5 minutes");
+  EXPECT_EQ(verdict(), "fault agent-unready");
+  facts.agent->pulse = agent::Condition::Pulse::silent;
+  EXPECT_EQ(verdict(), "fault agent-stopped");
 }
 
 TEST_F(Diagnosis, CallsNoNodeHealthyThatItCouldNotExamine) {

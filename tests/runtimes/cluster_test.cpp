@@ -213,7 +213,8 @@ TEST_F(Cluster, TheKubeletRunsTheAgentsStaticPod) {
   machine.sh(
       "kubectl wait --for condition=Ready --timeout 60s --namespace kube-system pod/kubenet-agent-node1");
   EXPECT_TRUE(eventually([&] {
-    return node.ctl({"explain", Outside::stranger.v4, balancer.v4 + ":80"}).status == 1;
+    const Outcome said = node.ctl({"explain", Outside::stranger.v4, balancer.v4 + ":80"});
+    return said.out.find("Service default/web denies it") != std::string::npos;
   }));
   expect_web_reaches_itself();
   expect_web_leaves_nothing();

@@ -1,5 +1,8 @@
 #pragma once
 
+#include "kubenet/ctl/agent/condition.hpp"
+#include "kubenet/ctl/doctor/audit.hpp"
+#include "kubenet/ctl/doctor/blockages.hpp"
 #include "kubenet/ctl/input/conf_folder.hpp"
 #include "kubenet/node/apply/mtu.hpp"
 #include "kubenet/node/ops/collect.hpp"
@@ -17,8 +20,12 @@ struct ForeignRules {
   std::optional<firewall::ChainId> example;  // a chain that holds some
   bool has_kube_proxy = false;
 
-  // Where a policy or a catch-all rule stops forwarded packets, with the words for it.
-  std::map<Family, std::string> forward_blocks;
+  // A FORWARD chain that refuses what no rule admits.
+  struct ForwardBlock {
+    std::string words;
+    bool has_last_word = false;  // a catch-all rule, and not only its policy
+  };
+  std::map<Family, ForwardBlock> forward_blocks;
 
   struct MarkUse {
     firewall::ChainId chain;
@@ -41,12 +48,19 @@ struct Facts {
   bool has_ungated_node_ports = false;
   std::string unenforced_policy;  // one that an agent without --network-policy has seen
 
+  agent::WallTime now;
+  std::optional<agent::Condition> agent;
+  std::vector<DamagedRecord> damaged_records;
+  PodAudit pods;
+  Blockages blockages;
+
   std::map<firewall::BackendKind, ForeignRules> foreign;
   std::map<LinkName, std::uint32_t> bridge_mtus;
   std::map<NetworkName, Uplink> uplinks;
   std::optional<bool> bridge_netfilter;  // bridge-nf-call-iptables; absent without the module
   std::set<Path> missing_plugins;
-  std::map<NetworkName, std::string> range_conflicts;  // what else on the node uses the network's range
+  std::map<NetworkName, std::string> range_conflicts;     // what else on the node uses the network's range
+  std::map<LinkName, std::vector<Cidr>> former_gateways;  // that keep a config's own from the link
 
   struct {
     std::set<std::string> for_networks;
@@ -55,6 +69,11 @@ struct Facts {
   } missing_modules;
 
   std::vector<std::string> unknown;  // the errors that kept some of the above from being learnt
+
+  // The networks as they are meant to be: a config outranks the record of its last use.
+  [[nodiscard]] std::vector<Network> networks() const;
+  [[nodiscard]] bool is_applied(const NetworkName& network) const;
+  [[nodiscard]] bool has_agent() const { return agent && agent->pulse != agent::Condition::Pulse::stopped; }
 };
 
 // Changes nothing. Plugins are looked for only if `bin_folder` is not empty.

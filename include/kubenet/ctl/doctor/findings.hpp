@@ -18,6 +18,7 @@ struct Finding {
   std::string problem;
   std::string remedy;
   std::vector<std::string> details;
+  std::vector<std::string> commands;  // that carry out the remedy, for a shell
 };
 using Findings = std::vector<Finding>;
 
@@ -30,7 +31,16 @@ Findings check_surroundings(const Facts& facts);
 // Whether pods can reach those of other nodes.
 Findings check_peers(const Facts& facts);
 
-// All three, the gravest first.
+// What other programs' rules do to pods.
+Findings check_firewalls(const Facts& facts);
+
+// Whether running pods still fit their network.
+Findings check_pods(const Facts& facts);
+
+// Whether the records are whole, and the agent keeps them up to date.
+Findings check_records_and_agent(const Facts& facts);
+
+// All of these, the gravest first.
 Findings diagnose(const Facts& facts);
 
 }  // namespace kubenet::ctl

@@ -6,6 +6,9 @@
 
 namespace kubenet {
 
+// Stands for the internet. It is only ever looked up, and never sent to.
+IpAddress far_away(Family family);
+
 struct Uplink {
   LinkName name;
   std::uint32_t mtu;  // the link's, or the route's if that is smaller
