@@ -23,4 +23,4 @@ add_library(kubenet_rehearsal STATIC
   rehearsal/expressions.cpp rehearsal/machine.cpp rehearsal/matches.cpp rehearsal/packet.cpp rehearsal/read_legacy.cpp
   rehearsal/read_nft.cpp rehearsal/stage.cpp rehearsal/targets.cpp)
 target_include_directories(kubenet_rehearsal PRIVATE .)
-target_link_libraries(kubenet_rehearsal PUBLIC kubenet_firewall PRIVATE kubenet_netlink archive::nftnl)
+target_link_libraries(kubenet_rehearsal PUBLIC kubenet_firewall PRIVATE kubenet_tracing kubenet_netlink archive::nftnl)

@@ -68,7 +68,6 @@ Bits with_bytes_swapped(BitsView bits, std::size_t word) {
 
 bool Program::may_refuse() const {
   return std::ranges::any_of(steps, [](const Step& step) {
-    if (const auto* lookup = std::get_if<steps::Lookup>(&step)) return lookup->into == NFT_REG_VERDICT;
     const auto* decision = std::get_if<steps::Decide>(&step);
     return decision != nullptr && (decision->verdict == Way::refuse || decision->verdict == Way::unknown);
   });
@@ -88,6 +87,7 @@ auto Machine::run() -> Result<std::optional<Objection>> {
   if (ends.returned && base.drops) ends.refused = Place{table_.name(), base.name};
   if (!ends.refused) return std::nullopt;
   ends.refused->entry = base.name;
+  table_.add_words(*ends.refused);
   const bool may_pass = ends.accepted || (ends.returned && !base.drops);
   return Objection{std::move(*ends.refused), may_pass ? doubt_ : ""};
 }

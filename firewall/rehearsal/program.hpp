@@ -148,6 +148,8 @@ class RuleTable {
   [[nodiscard]] const TableName& name() const { return name_; }
   virtual Result<std::span<const Program>> rules(const std::string& chain) = 0;
   virtual Result<const Set*> set(const std::string& name) = 0;
+  // Gives the place its text, where that costs too much to have for every rule.
+  virtual void add_words(Place& /*place*/) {}
 
  private:
   TableName name_;

@@ -1,5 +1,6 @@
 // The tables of nftables, those of iptables-nft among them.
 #include "kubenet/base/collections.hpp"
+#include "kubenet/firewall/wording.hpp"
 #include "nft/connection.hpp"
 #include "rehearsal/expressions.hpp"
 
@@ -113,6 +114,17 @@ class NftTable final : public RuleTable {
                                               cite(set_name), cite(name().name))));
   }
 
+  void add_words(Place& place) override {
+    if (name().iptables || !place.rule) return;
+    const auto [words, is_new] = words_.try_emplace(*place.rule);
+    const TablePlace table{static_cast<std::uint8_t>(family_), name().name};
+    if (const auto rule =
+            is_new ? word_rule(*connection_, table, place.chain, *place.rule).value_or(std::nullopt)
+                   : std::nullopt)
+      words->second = rule->text + (rule->comment.empty() ? "" : " comment " + cite(rule->comment));
+    place.text = words->second;
+  }
+
  private:
   // libnftnl stops at an expression that is newer than itself, so what follows that is unknown.
   [[nodiscard]] Program program_of(const nftnl_rule& rule, bool is_whole, std::size_t position) const {
@@ -121,9 +133,8 @@ class NftTable final : public RuleTable {
                     name().iptables ? position + 1 : nftnl_rule_get_u64(&rule, NFTNL_RULE_HANDLE)};
     if (!is_whole)
       program.steps.emplace_back(steps::Decide{steps::Decide::Verdict::unknown, "a new kind of expression"});
-    if (!program.may_refuse()) return program;
-    const Rule decoded = nft::decode_rule(rule, domain_of(family)).rule;
-    program.text = name().iptables ? decoded.str() : decoded.comment();
+    if (name().iptables && program.may_refuse())
+      program.text = nft::decode_rule(rule, domain_of(family)).rule.str();
     return program;
   }
 
@@ -154,6 +165,7 @@ class NftTable final : public RuleTable {
   std::uint32_t family_;
   std::map<std::string, std::vector<Program>> chains_;
   std::map<std::string, Set> sets_;
+  std::map<std::uint64_t, std::string> words_;  // by handle
 };
 
 std::vector<std::string> devices_of(const nftnl_chain& chain) {

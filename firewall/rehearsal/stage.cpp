@@ -228,10 +228,8 @@ std::string Place::str() const {
                                 : fmt::format("chain {} in the nftables table {} {}", printable(chain),
                                               table.family, printable(table.name));
   if (!rule) return "the policy of " + where;
-  if (table.iptables)
-    return fmt::format("rule {}{} of {}", *rule, text.empty() ? "" : " (" + text + ")", where);
-  return fmt::format("the rule with handle {}{} of {}", *rule, text.empty() ? "" : " (" + cite(text) + ")",
-                     where);
+  return fmt::format("{} {}{} of {}", table.iptables ? "rule" : "the rule with handle", *rule,
+                     text.empty() ? "" : " (" + printable(text) + ")", where);
 }
 
 }  // namespace kubenet::firewall::rehearsal

@@ -138,6 +138,8 @@ TEST_P(DoctorOnNftables, FaultsEachTableThatCutsPodsOffWithARemedyThatWorks) {
         their_table("bridge", "forward priority 0", "policy drop; ether type { ip, ip6 } accept"),  // ARP
         their_table("bridge", "input priority 0", "ip protocol tcp drop"), zones("docker0")})
     expect_cut_off_until_remedied(firewall, "theirs");
+  node.sh(forwarding(R"(ip saddr 10.244.0.0/24 drop comment "no pods")"));
+  EXPECT_THAT(node.ctl({"doctor"}), exits(1, {"ip saddr 10.244.0.0/24", "no pods"}));
 }
 
 TEST_P(DoctorOnNftables, NeverFaultsATableThatAdmitsPods) {

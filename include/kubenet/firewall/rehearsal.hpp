@@ -56,7 +56,7 @@ struct Place {
   TableName table;
   std::string chain;
   std::optional<std::uint64_t> rule;  // its number in iptables, or its handle in nftables
-  std::string text;                   // the rule in iptables, or its comment in nftables
+  std::string text;                   // the rule, as its program prints it
   std::string entry;                  // the base chain that leads there
 
   [[nodiscard]] std::string str() const;
