@@ -143,7 +143,11 @@ TEST_P(KubeProxy, ServesAPodOfTheKubelet) {
 
   machine.sh("kubectl get services -A -o json | kubenetctl sync --services - --gate-node-ports");
   expect_gated();
-  EXPECT_THAT(machine.sh("kubenetctl doctor; kubenetctl status"), testing::HasSubstr("default/web"));
+  EXPECT_THAT(
+      machine.sh("kubenetctl doctor; kubenetctl status"),
+      testing::AllOf(testing::HasSubstr("default/web"), testing::Not(testing::HasSubstr("firewall]"))));
+  EXPECT_THAT(machine.sh(fmt::format("kubenetctl explain {} {}:80", Outside::customer.v4, balancer.v4)),
+              testing::StartsWith("admitted:"));
 
   const Process agent =
       node.start({{bin_folder() / "kubenetctl", "agent", "--kubeconfig",
