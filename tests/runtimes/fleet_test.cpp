@@ -1,4 +1,4 @@
-// The chart's life in a cluster, by the commands that the manual shows: install, upgrade, monitor and remove.
+// The chart's life in a cluster, by the manual's own commands: install, upgrade, monitor, roll back, remove.
 // It is one test, since starting the cluster takes as long as any of its steps.
 
 #include "runtimes/machine.hpp"
@@ -167,25 +167,27 @@ class Fleet : public LabTest {
     return traffic;
   }
 
-  void expect_upgrade_loses_nothing() {
+  void expect_rollout_loses_nothing(const std::string& task) const {
     const Traffic flows = traffic();
-    ASSERT_TRUE(eventually([&] { return flows.mishaps().empty(); })) << flows.mishaps();
     const auto lasting = Stream::open({far_pod, cart_address.v4, cart, 81, "", Protocol::tcp, 81});
     ASSERT_TRUE(lasting);
 
-    put_file("values.yaml", upgraded_values);
-    machine.sh("ctr -n k8s.io images tag localhost/kubenet:" KUBENET_VERSION " localhost/kubenet:next");
-    Process upgrade = machine.spawn(documented("cluster.md", "Upgrading"));
+    Process rollout = machine.spawn(documented("operations.md", task));
     std::string mishaps;
-    for (const auto deadline = std::chrono::steady_clock::now() + 200s; upgrade.running();) {
-      ASSERT_LT(std::chrono::steady_clock::now(), deadline) << upgrade.out();
+    for (const auto deadline = std::chrono::steady_clock::now() + 200s; rollout.running();) {
+      ASSERT_LT(std::chrono::steady_clock::now(), deadline) << rollout.out();
       mishaps += flows.mishaps();
       std::this_thread::sleep_for(10ms);  // leaves the processors to the cluster
     }
-    EXPECT_THAT(upgrade.wait().output(), HasSubstr("successfully rolled out"));
-
-    EXPECT_EQ(mishaps + flows.mishaps(), "");
+    EXPECT_THAT(rollout.wait().output(), HasSubstr("successfully rolled out"));
+    EXPECT_EQ(mishaps + flows.mishaps(), "") << task;
     EXPECT_TRUE(lasting->carries_data());
+  }
+
+  void expect_upgrade() const {
+    put_file("values.yaml", upgraded_values);
+    machine.sh("ctr -n k8s.io images tag localhost/kubenet:" KUBENET_VERSION " localhost/kubenet:next");
+    ASSERT_NO_FATAL_FAILURE(expect_rollout_loses_nothing("Upgrade"));
     EXPECT_THAT(file_text(conflist), testing::AllOf(HasSubstr("1400"), HasSubstr("patched")));
     EXPECT_EQ(get("-n kube-system pods")["items"][0]["spec"]["containers"][0]["image"],
               "localhost/kubenet:next");
@@ -260,7 +262,7 @@ TEST_F(Fleet, InstallsUpgradesMonitorsAndRemovesTheChart) {
               testing::AllOf(HasSubstr("healthy"), HasSubstr("shop/cart"), HasSubstr(Outside::stranger.v4),
                              HasSubstr("192.0.2.1:6443")));
 
-  ASSERT_NO_FATAL_FAILURE(expect_upgrade_loses_nothing());
+  ASSERT_NO_FATAL_FAILURE(expect_upgrade());
 
   const Prometheus prometheus{outside, get("-n kube-system podmonitor kubenet-agent"),
                               get("-n kube-system pods"), get("-n kube-system prometheusrule kubenet")};
@@ -268,12 +270,15 @@ TEST_F(Fleet, InstallsUpgradesMonitorsAndRemovesTheChart) {
   expect_dashboard_has_data(prometheus);
   expect_alerts_are_armed(prometheus);
 
+  ASSERT_NO_FATAL_FAILURE(expect_rollout_loses_nothing("Roll back"));
+  EXPECT_THAT(file_text(conflist), testing::Not(HasSubstr("patched")));
+  EXPECT_TRUE(prometheus.comes_to_find(R"(ALERTS{alertname="KubenetAgentDown", instance="node1"})"));
+
   EXPECT_THAT(traces_of_kubenet(),
               testing::AllOf(HasSubstr("KUBENET-"), HasSubstr("10.244.7.0/24"), HasSubstr("daemonset"),
                              HasSubstr("/opt/cni/bin/loopback")));
   machine.sh(documented("cluster.md", "Removing kubenet"));
   EXPECT_TRUE(eventually([&] { return traces_of_kubenet().empty(); })) << traces_of_kubenet();
-  EXPECT_TRUE(prometheus.comes_to_find(R"(ALERTS{alertname="KubenetAgentDown", instance="node1"})"));
 }
 
 }  // namespace
