@@ -36,6 +36,14 @@ groups:
           summary: The agent on {{ $labels.instance }} has not brought its node in step for over 5 minutes.
           description: Rules or routes may be missing. Read the agent's log, and run "kubenetctl doctor" in its pod.
 
+      - alert: KubenetPeersUnreached
+        expr: kubenet_unreached_peers > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has no route to {{ $value }} of the other nodes' pod ranges."
+          description: Its pods cannot reach the pods there. "kubenetctl doctor" names the nodes and the remedy.
+
       - alert: KubenetRangeNearlyFull
         expr: kubenet_addresses_free > 0 and kubenet_addresses_free < kubenet_addresses_used / 9
         for: 15m
