@@ -69,7 +69,10 @@ void check_drift(const Facts& facts, Findings& findings) {
   }
   for (const std::string& error : facts.unknown) {
     // A damaged record has a finding of its own, with a better remedy.
-    if (!facts.damaged_records.empty() && error.starts_with("the record ")) continue;
+    const auto is_its_subject = [&](const DamagedRecord& record) {
+      return error.starts_with("the record " + record.file.native());
+    };
+    if (std::ranges::any_of(facts.damaged_records, is_its_subject)) continue;
     findings.push_back({Severity::fault, "unreadable", "a check could not run: " + error,
                         "remove that cause, and run doctor again"});
   }
