@@ -57,7 +57,7 @@ class PathList {
   }
 
   std::vector<SamplePath> take() && {
-    std::ranges::stable_partition(paths_, &SamplePath::is_first);
+    std::ranges::stable_sort(paths_, std::greater{}, &SamplePath::is_first);
     return std::move(paths_);
   }
 
