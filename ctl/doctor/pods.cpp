@@ -31,7 +31,7 @@ std::string stranded_words(const Attachment& pod, const Network& network) {
   const std::vector<Range> ranges = network.ranges();
   if (ranges.empty() || pod.delegation || !pod.node_is_gateway) return "";
   std::vector<Cidr> subnets;
-  for (const Range& range : ranges) subnets.push_back(range.subnet);
+  std::ranges::transform(ranges, std::back_inserter(subnets), &Range::subnet);
   for (const PodAddress& address : pod.addresses) {
     const auto serves_it = [&](const Range& range) {
       return range.subnet.contains(address.cidr.address()) && range.gateway == address.gateway;
