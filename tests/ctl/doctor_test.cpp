@@ -101,7 +101,7 @@ TEST_P(Doctor, NamesEachDamagedRecordWithARemedyThatWorks) {
       {"./networks/kubenet.json", "rm"},   {"gates/kubenet.json", "sed -i s/10.0.0.0/11.0.0.0/"},
       {"./gates/kubenet.json", "rm"}};
   for (const auto& [file, damage] : damages) {
-    SCOPED_TRACE(damage + " " + file);
+    SCOPED_TRACE(fmt::format("{} {}", damage, file));
     node.sh(fmt::format("cd /var/lib/cni/kubenet; {} {}", damage, file));
     const Examination found{node, folder};
     EXPECT_THAT(found.checks, Contains("fault damaged-record"));
