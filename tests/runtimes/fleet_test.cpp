@@ -45,7 +45,7 @@ spec:
   type: LoadBalancer
   ipFamilyPolicy: RequireDualStack
   selector: {app: cart}
-  ports: [{port: 80}]
+  ports: [{port: 80, nodePort: 30080}]
   loadBalancerSourceRanges: [198.51.100.0/24, "2001:db8:c::/48"]
 ---
 apiVersion: networking.k8s.io/v1
@@ -152,7 +152,8 @@ class Fleet : public LabTest {
                              {{"name", "kubenet"}, {"cniVersion", "1.0.0"}}));
   }
 
-  // Through a gate, a host port, the tunnel and masquerade. The refusals are a gate's and a policy's.
+  // Through a gate, a host port, the tunnel and masquerade. The refusals are a policy's and a gate's, at a
+  // node port, where kube-proxy would admit anyone.
   [[nodiscard]] Traffic traffic() const {
     Traffic traffic;
     for (const Family family : both_families) {
@@ -161,10 +162,18 @@ class Fleet : public LabTest {
       traffic.admitted.push_back({far_pod, cart_address[family], cart});
       traffic.admitted.push_back({cart, far_pod.address(family), far_pod});
       traffic.admitted.push_back({cart, Outside::customer[family], outside});
-      traffic.refused.push_back({outside, balancer[family], cart, 80, Outside::router[family]});
+      traffic.refused.push_back({outside, node.address(family), cart, 30080, Outside::router[family]});
       traffic.refused.push_back({outside, node.address(family), cart, 8080, Outside::stranger[family]});
     }
     return traffic;
+  }
+
+  // A try that came before the rules stays in conntrack for two minutes, untranslated, and would take a later
+  // connection from the same port with it. So the clients then move to other ports.
+  void await_traffic() const {
+    ASSERT_TRUE(eventually([&] { return traffic().mishaps().empty(); })) << traffic().mishaps();
+    for (const Flow& flow : traffic().admitted)
+      flow.client.set_sysctl("ipv4/ip_local_port_range", "10000 29999");
   }
 
   void expect_rollout_loses_nothing(const std::string& task) const {
@@ -253,11 +262,11 @@ class Fleet : public LabTest {
 TEST_F(Fleet, InstallsUpgradesMonitorsAndRemovesTheChart) {
   require_program("prometheus");
   start_cluster();
-  put_file("values.yaml", "");
+  put_file("values.yaml", "gateNodePorts: true");
   machine.sh(documented("cluster.md", "With Helm"));
   ASSERT_NO_FATAL_FAILURE(start_workloads());
   EXPECT_FALSE(serves_metrics_to_outside());
-  ASSERT_TRUE(eventually([&] { return traffic().mishaps().empty(); })) << traffic().mishaps();
+  ASSERT_NO_FATAL_FAILURE(await_traffic());
   EXPECT_THAT(machine.sh(documented("monitoring.md", "Running kubenetctl on a node")),
               testing::AllOf(HasSubstr("healthy"), HasSubstr("shop/cart"), HasSubstr(Outside::stranger.v4),
                              HasSubstr("192.0.2.1:6443")));
