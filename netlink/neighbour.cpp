@@ -67,7 +67,7 @@ Result<bool> is_unanswered(Socket& socket, LinkIndex link, const IpAddress& addr
   const Status asked = socket.request(request, [&](const nlmsghdr& reply) {
     unanswered = (Reply<ndmsg>{reply}.header.ndm_state & (NUD_INCOMPLETE | NUD_FAILED)) != 0;
   });
-  TRY(in_context(ignoring(asked, ENOENT), "look up the neighbour {}", address));
+  TRY(in_context(ignoring(asked, ENOENT), "cannot look up the neighbour {}", address));
   return unanswered;
 }
 

@@ -57,7 +57,8 @@ Result<Listing> ask_agent(const StatePaths& paths) {
         "no agent on this node keeps the list of refused packets; start 'kubenetctl agent', or see its "
         "log if it runs. Without it, 'kubenetctl status' counts them and 'kubenetctl trace' follows one");
   }
-  return in_context(read_all(agent.get(), 16 * mebibyte).and_then(Listing::parse), "read the agent's answer");
+  return in_context(read_all(agent.get(), 16 * mebibyte).and_then(Listing::parse),
+                    "cannot read the agent's answer");
 }
 
 }  // namespace kubenet::drops

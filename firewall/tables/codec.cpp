@@ -10,6 +10,7 @@
 #include <libnftnl/udata.h>
 #include <linux/netfilter.h>
 #include <linux/netfilter/nf_conntrack_common.h>
+#include <linux/netfilter/nf_conntrack_tuple_common.h>
 #include <linux/netfilter/nf_tables.h>
 #include <linux/rtnetlink.h>
 
@@ -39,6 +40,14 @@ class StepWriter {
     nftnl_expr_set_u32(look_up({step.field}, step.map, 0), NFTNL_EXPR_LOOKUP_DREG, NFT_REG_VERDICT);
   }
 
+  void operator()(const VerdictFromHiddenSource& step) {
+    test_connection(NFT_CT_STATUS, IPS_SRC_NAT);
+    const std::uint32_t key = step.family == Family::ipv4 ? NFT_CT_SRC_IP : NFT_CT_SRC_IP6;
+    nftnl_expr_set_u8(add_with("ct", {{NFTNL_EXPR_CT_KEY, key}, {NFTNL_EXPR_CT_DREG, NFT_REG_1}}),
+                      NFTNL_EXPR_CT_DIR, IP_CT_DIR_ORIGINAL);
+    nftnl_expr_set_u32(look_up({}, step.map, 0), NFTNL_EXPR_LOOKUP_DREG, NFT_REG_VERDICT);
+  }
+
   void operator()(const IsBetween& step) {
     load({step.field});
     out_.compare(NFT_CMP_GTE, step.first.bytes());
@@ -66,10 +75,10 @@ class StepWriter {
   }
 
   void operator()(const IsEstablished& /*step*/) {
-    test_state(NF_CT_STATE_BIT(IP_CT_ESTABLISHED) | NF_CT_STATE_BIT(IP_CT_RELATED));
+    test_connection(NFT_CT_STATE, NF_CT_STATE_BIT(IP_CT_ESTABLISHED) | NF_CT_STATE_BIT(IP_CT_RELATED));
   }
 
-  void operator()(const IsUntracked& /*step*/) { test_state(NF_CT_STATE_UNTRACKED_BIT); }
+  void operator()(const IsUntracked& /*step*/) { test_connection(NFT_CT_STATE, NF_CT_STATE_UNTRACKED_BIT); }
   void operator()(const Untrack& /*step*/) { out_.add("notrack"); }
 
   void operator()(const IsSyn& /*step*/) {
@@ -111,8 +120,8 @@ class StepWriter {
     return expression;
   }
 
-  void test_state(std::uint32_t any_of) {
-    add_with("ct", {{NFTNL_EXPR_CT_KEY, NFT_CT_STATE}, {NFTNL_EXPR_CT_DREG, NFT_REG_1}});
+  void test_connection(nft_ct_keys key, std::uint32_t any_of) {
+    add_with("ct", {{NFTNL_EXPR_CT_KEY, key}, {NFTNL_EXPR_CT_DREG, NFT_REG_1}});
     out_.mask(bytes_of(any_of));
     out_.compare(Sense::is_not, bytes_of(std::uint32_t{0}));
   }

@@ -31,6 +31,9 @@ tables::Chain entry_chain(tables::Hook hook, std::span<const Direction> directio
       const std::string map = set_name(policy::direction_names.name(direction), family);
       chain.rules.push_back(
           {{is_of(family, Layer::inet), VerdictFrom{subject_field(direction, family), map}}});
+      // This hook must come after IPVS's, which leaves no room ahead of SNAT.
+      if (hook.point == HookPoint::input)
+        chain.rules.push_back({{is_of(family, Layer::inet), VerdictFromHiddenSource{family, map}}});
     }
   }
   return chain;

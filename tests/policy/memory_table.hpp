@@ -83,6 +83,7 @@ class MemoryTable {
                    in->fields.size() == 1 ? key(first) : Key{packet.at(first), packet.at(in->fields[1])});
     }
     if (std::holds_alternative<Count>(step) || std::holds_alternative<LogSome>(step)) return true;
+    if (std::holds_alternative<VerdictFromHiddenSource>(step)) return false;
     if (std::holds_alternative<IsEstablished>(step) || std::holds_alternative<IsFromNode>(step)) return false;
     throw std::runtime_error{"the interpreter does not know this step"};
   }

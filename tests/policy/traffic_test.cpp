@@ -42,6 +42,18 @@ TEST_P(PolicyTraffic, IsJudgedAfterDnatAndBeforeSnat) {
   EXPECT_EQ(way(db, of_node, db, 8080), "open") << "a pod always reaches itself";
 }
 
+TEST_P(PolicyTraffic, ToTheNodeIsJudgedByTheSourceThatSnatHides) {
+  start();
+  const Pod db = add("shop/db", "db");
+  const Pod web = add("shop/web", "web");
+  for (const Family family : both_families) {
+    node.sh(fmt::format("{} -w -t nat -A INPUT -p tcp -j SNAT --to-source {}", iptables(family),
+                        Outside::stranger[family]));
+    EXPECT_EQ(source_seen({web, pod_gateway[family], node}), Outside::stranger[family]);
+  }
+  EXPECT_EQ(way(db, pod_gateway, node), "shut");
+}
+
 using Policies = PolicyLab;
 
 TEST_F(Policies, FollowLabelsAndLeaveOpenConnectionsAlone) {

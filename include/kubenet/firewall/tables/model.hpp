@@ -123,10 +123,12 @@ struct Trace {};  // every table reports what it does with the packet from here 
 struct Untrack {};
 struct ClampMss {};  // to what the routes of both directions can carry
 struct VerdictFrom { Field field; std::string map; };  // the rule goes on if the map has none
+struct VerdictFromHiddenSource { Family family; std::string map; };  // the same for a source that SNAT has replaced
 // clang-format on
 
-using Step = std::variant<Is, IsNot, IsBetween, IsIn, IsNotIn, Carries, IsEstablished, IsFromNode,
-                          IsUntracked, IsSyn, Count, LogSome, Trace, Untrack, ClampMss, VerdictFrom, Verdict>;
+using Step =
+    std::variant<Is, IsNot, IsBetween, IsIn, IsNotIn, Carries, IsEstablished, IsFromNode, IsUntracked, IsSyn,
+                 Count, LogSome, Trace, Untrack, ClampMss, VerdictFrom, VerdictFromHiddenSource, Verdict>;
 
 // It must come before any field of that family.
 Step is_of(Family family, Layer layer);
