@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(kubenet VERSION 0.1.0 DESCRIPTION "The pod network of a Kubernetes node in one CNI plugin" LANGUAGES CXX)
+project(kubenet VERSION 0.2.0 DESCRIPTION "The pod network of a Kubernetes node in one CNI plugin" LANGUAGES CXX)
 
 include(CTest)
 include(GNUInstallDirs)

@@ -68,7 +68,7 @@ spec:
       terminationGracePeriodSeconds: 10
       containers:
         - name: agent
-          image: localhost/kubenet:0.1.0
+          image: localhost/kubenet:0.2.0
           imagePullPolicy: IfNotPresent
           command: [kubenetctl, agent]
           args:

@@ -30,7 +30,7 @@ spec:
       terminationGracePeriodSeconds: 10
       initContainers:
         - name: uninstall
-          image: localhost/kubenet:0.1.0
+          image: localhost/kubenet:0.2.0
           imagePullPolicy: IfNotPresent
           # With --force it does not wait for the node's pods to go, and cuts them off.
           command: [kubenetctl, uninstall]
@@ -44,7 +44,7 @@ spec:
             - {name: netns, mountPath: /run/netns, mountPropagation: HostToContainer}
       containers:
         - name: done
-          image: localhost/kubenet:0.1.0
+          image: localhost/kubenet:0.2.0
           imagePullPolicy: IfNotPresent
           command: [kubenetctl, pause]
       volumes:
