@@ -126,6 +126,12 @@ bool file_exists(const Path& path) {
          error != std::errc::filename_too_long;
 }
 
+FileStamp FileStamp::of(const Path& path) {
+  struct stat status {};
+  if (stat(path.c_str(), &status) != 0) return {};
+  return {status.st_ino, status.st_size, status.st_ctim.tv_sec * std::nano::den + status.st_ctim.tv_nsec};
+}
+
 Result<std::vector<std::string>> list_folder(const Path& path) {
   std::vector<std::string> names;
   std::error_code error;

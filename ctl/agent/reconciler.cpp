@@ -193,7 +193,9 @@ bool Reconciler::addresses_have_changed() {
 }
 
 Status Reconciler::publish_files() {
-  std::vector<ctl::Publication> files = TRY(ctl::plugin_files(options_.setup.bin_folder));
+  std::vector<FileStamp> stamps = ctl::plugin_stamps(options_.setup.bin_folder);
+  std::vector<ctl::Publication> files;
+  if (stamps != compared_plugins_) files = TRY(ctl::plugin_files(options_.setup.bin_folder));
   std::vector<std::string> warnings;
   if (!news_.pod_ranges().empty()) {
     ctl::SetupOptions setup = options_.setup;
@@ -207,6 +209,7 @@ Status Reconciler::publish_files() {
     warnings = std::move(conflist.warnings);
   }
   const std::vector<Path> changed = TRY(ctl::publish(std::move(files)));
+  compared_plugins_ = std::move(stamps);
   if (std::exchange(config_warnings_, warnings) == warnings && changed.empty()) return {};
   for (const Path& path : changed) log::info("published {}", path.native());
   for (const std::string& warning : warnings) log::warn("{}", warning);

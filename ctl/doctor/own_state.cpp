@@ -30,7 +30,7 @@ void check_configs(const Facts& facts, Findings& findings) {
   for (const Path& plugin : facts.missing_plugins) {
     findings.push_back({Severity::fault, "missing-plugin",
                         fmt::format("a config needs {}, which is absent or not executable", plugin.native()),
-                        "install that plugin; 'kubenetctl install' publishes kubenet itself"});
+                        "install that plugin; 'kubenetctl install' installs kubenet itself"});
   }
 }
 

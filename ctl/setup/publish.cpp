@@ -81,6 +81,11 @@ Result<std::vector<Publication>> plugin_files(const Path& bin_folder) {
   return files;
 }
 
+std::vector<FileStamp> plugin_stamps(const Path& bin_folder) {
+  return {FileStamp::of(bundled_plugin().value_or(Path{})), FileStamp::of(bin_folder / plugin_name),
+          FileStamp::of(bin_folder / loopback_name)};
+}
+
 std::vector<Publication> config_files(const Path& conf_folder, const Conflist& conflist) {
   std::vector<Publication> files;
   if (!conflist.list_to_keep.empty()) files.push_back({conf_folder / kept_list_name, conflist.list_to_keep});

@@ -5,7 +5,6 @@
 #include "kubenet/node/store/record_file.hpp"
 
 #include <fcntl.h>
-#include <sys/stat.h>
 
 namespace kubenet {
 namespace {
@@ -32,20 +31,6 @@ void amend(std::vector<Item>& items, const Amendment<Item>& amendment) {
     items.erase(first, last);
   }
   for (const Item& item : amendment.come) items.insert(std::ranges::upper_bound(items, item, by_key), item);
-}
-
-template <typename Record, typename Item>
-auto Journaled<Record, Item>::stamps() const -> Stamps {
-  Stamps all{};
-  auto* next = all.begin();
-  for (const Path& path : {file_, journal()}) {
-    struct stat status {};
-    stat(path.c_str(), &status);  // all zero if it is absent
-    *next++ = status.st_ino;
-    *next++ = status.st_size;
-    *next++ = status.st_ctim.tv_sec * std::nano::den + status.st_ctim.tv_nsec;
-  }
-  return all;
 }
 
 template <typename Record, typename Item>

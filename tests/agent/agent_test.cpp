@@ -185,6 +185,19 @@ TEST_F(AgentLab, EachPeriodRepairsDriftAndCollectsDeadPods) {
   EXPECT_EQ(agent.metric(R"(errors_total{source="sync"})"), 0);
 }
 
+TEST_F(AgentLab, EachPeriodRestoresAPluginThatWasChangedInPlace) {
+  const RunningAgent agent = start(fixed_ranges);
+  const Exchange watch = server.serve("services", {});
+  ASSERT_TRUE(agent.becomes_ready());
+  const std::string is_sound = fmt::format(
+      "test -x /opt/cni/bin/kubenet && cmp /opt/cni/bin/kubenet {}/kubenet", bin_folder().native());
+  for (const char* damage : {"chmod -x /opt/cni/bin/kubenet", "printf x 1<> /opt/cni/bin/kubenet"}) {
+    agent.await_sync();
+    node.sh(damage);
+    EXPECT_TRUE(eventually([&] { return node.succeeds(is_sound); })) << damage;
+  }
+}
+
 TEST_F(AgentLab, ABrokenConfigBesideItsOwnHoldsUpNoGate) {
   const RunningAgent agent = start(fixed_ranges, "1h");
   Exchange watch = server.serve("services", {});

@@ -79,6 +79,17 @@ Status make_folders(const Path& path);
 // True in doubt, as when its folder cannot be read.
 bool file_exists(const Path& path);
 
+// Changes whenever the file is written, replaced or given another mode. All zero while it is absent.
+struct FileStamp {
+  static FileStamp of(const Path& path);
+
+  ino_t inode = 0;
+  off_t size = 0;
+  std::int64_t changed_ns = 0;
+
+  bool operator==(const FileStamp&) const = default;
+};
+
 // The sorted names in a folder; none if it is absent.
 Result<std::vector<std::string>> list_folder(const Path& path);
 

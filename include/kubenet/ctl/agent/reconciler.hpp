@@ -56,6 +56,7 @@ class Reconciler {
   PolicyFeed policies_;
 
   std::vector<Cidr> published_ranges_;
+  std::vector<FileStamp> compared_plugins_;
   std::vector<std::string> config_warnings_;  // as they were last logged
   bool config_is_withheld_ = false;
   bool checks_spoofing_ = true;  // as the config says

@@ -16,6 +16,9 @@ struct Publication {
 // The plugin that came with this program, and its second name where the node has no other loopback plugin.
 Result<std::vector<Publication>> plugin_files(const Path& bin_folder);
 
+// Of all that plugin_files() reads. While these stay the same, so does what it would publish.
+std::vector<FileStamp> plugin_stamps(const Path& bin_folder);
+
 // The config, after the list that is kept with it.
 std::vector<Publication> config_files(const Path& conf_folder, const Conflist& conflist);
 

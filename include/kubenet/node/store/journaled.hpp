@@ -33,10 +33,10 @@ class Journaled {
   Status amend(const Amendment<Item>& amendment);
 
  private:
-  using Stamps = std::array<std::uint64_t, 6>;
+  using Stamps = std::array<FileStamp, 2>;
 
   [[nodiscard]] Path journal() const { return Path{file_}.replace_extension(".journal"); }
-  [[nodiscard]] Stamps stamps() const;
+  [[nodiscard]] Stamps stamps() const { return {FileStamp::of(file_), FileStamp::of(journal())}; }
   Status load();
 
   Path file_;
