@@ -14,7 +14,7 @@ Result<Exit> run(std::vector<std::string> arguments) {
   if (answer.exit == Exit::wrong_usage) {
     complain(answer.text);
   } else {
-    TRY(in_context(write_all(STDOUT_FILENO, answer.text), "write to standard output"));
+    TRY(in_context(write_all(STDOUT_FILENO, answer.text), "cannot write to standard output"));
   }
   return answer.exit;
 }

@@ -169,7 +169,7 @@ Result<Credentials> read_service_account(const Path& folder) {
     if (credentials.authority.empty()) return fail(Errc::config, "ca.crt is empty");
     return credentials;
   };
-  return in_context(read(), "use the pod's service account, for want of --kubeconfig");
+  return in_context(read(), "no --kubeconfig was given, and the pod's service account cannot be used");
 }
 
 }  // namespace kubenet::kube

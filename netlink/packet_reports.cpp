@@ -88,7 +88,7 @@ Result<PacketLog> PacketLog::open(std::uint16_t group) {
   request.put(NFULA_CFG_CMD, nfulnl_msg_config_cmd{NFULNL_CFG_CMD_BIND});
   request.put(NFULA_CFG_MODE, nfulnl_msg_config_mode{htonl(bytes_to_copy), NFULNL_COPY_PACKET});
   request.put(NFULA_CFG_QTHRESH, htonl(1));  // or the kernel would hold packets back for a second
-  TRY(in_context(socket.request(request), "listen to NFLOG group {}", group));
+  TRY(in_context(socket.request(request), "cannot listen to NFLOG group {}", group));
   return PacketLog{std::move(socket)};
 }
 

@@ -169,7 +169,7 @@ Result<Answer> follow_drops(Node& node, Format format) {
       std::string text;
       for (const Drop& drop : named_drops(node, drops_since(shown, *listing)))
         text += followed_line(drop, format);
-      TRY(in_context(write_all(STDOUT_FILENO, text), "write to standard output"));
+      TRY(in_context(write_all(STDOUT_FILENO, text), "cannot write to standard output"));
       shown = std::move(*listing);
     }
     std::this_thread::sleep_for(std::chrono::milliseconds{500});

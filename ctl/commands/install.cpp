@@ -87,7 +87,7 @@ Result<Conflist> convert_and_render(const InstallOptions& options, std::string& 
 
 Result<Conflist> render_for(const InstallOptions& options, std::string& report) {
   if (!options.from.empty())
-    return in_context(convert_and_render(options, report), "convert {}", argument_name(options.from));
+    return in_context(convert_and_render(options, report), "cannot convert {}", argument_name(options.from));
   SetupOptions setup = options.setup;
   if (options.leaves_config_to_agent()) {
     // The agent will fill in the Node's range. Any range shows now whether the flags and patches are sound.

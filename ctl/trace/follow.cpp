@@ -163,7 +163,7 @@ void tell_unsent(Scene& scene, const Journey& journey, Sender& sender, const Sta
   }
   if (failed_with(sent, EPERM))
     return story.end(Fate::dropped, "dropped by a firewall inside {}", sender.name);
-  if (!sent) return story.end(Fate::lost, "{} cannot {}", sender.name, sent.error().message);
+  if (!sent) return story.end(Fate::lost, "{} {}", sender.name, sent.error().message);
   const IpAddress hop = route && route->gateway ? *route->gateway : to;
   if (link && netlink::is_unanswered(socket, link->index, hop).value_or(false))
     return tell_silent_neighbour(scene, journey, hop, sender.name, story);

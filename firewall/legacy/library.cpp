@@ -23,7 +23,7 @@ namespace {
 Result<void*> open_carried(const char* name, std::string_view image) {
   const int fd = memfd_create(name, MFD_CLOEXEC);
   if (fd < 0) return fail_errno("unpack {}", name);
-  TRY(in_context(write_all(fd, image), "unpack {}", name));
+  TRY(in_context(write_all(fd, image), "cannot unpack {}", name));
   void* library = dlopen(fmt::format("/proc/self/fd/{}", fd).c_str(), RTLD_NOW);
   if (library == nullptr)
     return fail(Errc::io, "cannot load {}: {}; install iptables on the node", name, dlerror());

@@ -104,13 +104,13 @@ class NftTable final : public RuleTable {
         [&](const nftnl_rule& rule, bool is_whole) {
           programs.push_back(program_of(rule, is_whole, programs.size()));
         });
-    TRY(in_context(dumped, "read the chain {} of the table {}", cite(chain), cite(name().name)));
+    TRY(in_context(dumped, "cannot read the chain {} of the table {}", cite(chain), cite(name().name)));
     return chains_[chain] = std::move(programs);
   }
 
   Result<const Set*> set(const std::string& set_name) override {
     if (const auto found = sets_.find(set_name); found != sets_.end()) return &found->second;
-    return &(sets_[set_name] = TRY(in_context(read_set(set_name), "read the set {} of the table {}",
+    return &(sets_[set_name] = TRY(in_context(read_set(set_name), "cannot read the set {} of the table {}",
                                               cite(set_name), cite(name().name))));
   }
 
@@ -203,7 +203,7 @@ Result<std::map<TableKey, std::uint32_t>> flags_of_tables(NftConnection& connect
 
 Result<std::vector<BaseChain>> nftables_chains() {
   const std::shared_ptr<NftConnection> connection = nft_connection();
-  auto flags = TRY(in_context(flags_of_tables(*connection), "list the nftables tables"));
+  auto flags = TRY(in_context(flags_of_tables(*connection), "cannot list the nftables tables"));
   std::map<TableName, std::shared_ptr<RuleTable>> tables;
   std::vector<BaseChain> chains;
   const auto take = [&](const nftnl_chain& listed, bool /*is_whole*/) {
@@ -229,7 +229,7 @@ Result<std::vector<BaseChain>> nftables_chains() {
   const Status dumped = dump_steadily(
       *connection, NFT_MSG_GETCHAIN, NFPROTO_UNSPEC, nft::own(nftnl_chain_alloc(), nftnl_chain_free),
       nft::chain_reply, [&] { chains.clear(); }, take);
-  TRY(in_context(dumped, "list the nftables chains"));
+  TRY(in_context(dumped, "cannot list the nftables chains"));
   return chains;
 }
 
