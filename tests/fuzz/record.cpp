@@ -6,7 +6,7 @@ namespace {
 template <typename... Records>
 void reopen_as(std::string_view input) {
   const auto reopen = []<typename Record>(const kubenet::Result<Record>& record) {
-    if (record) insist(kubenet::decode_record<Record>(encode_record(*record)) == *record);
+    if (record) insist(kubenet::decode_record<Record>(kubenet::encode_record(*record)) == *record);
   };
   (reopen(kubenet::decode_record<Records>(input)), ...);
 }
