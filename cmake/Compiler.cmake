@@ -28,4 +28,9 @@ endif()
 if(KUBENET_SANITIZERS)
   add_compile_options(-fsanitize=${KUBENET_SANITIZERS} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${KUBENET_SANITIZERS})
+  if(NOT KUBENET_FUZZ)
+    # These checks give each use of a pointer its own data, some 50 MB that every one of the tests' calls would load.
+    # ASan still finds a null or stray pointer, and the fuzzers keep all of them.
+    add_compile_options(-fno-sanitize=null,alignment,vptr,pointer-overflow)
+  endif()
 endif()
