@@ -11,14 +11,14 @@ struct Scenario {
   bool has_host_port = false;
   int at_once = 1;
   int foreign_rules = 0;
-  int pods = 110;
 };
 
-// With that many rules the reference plugins need a second for each pod.
+constexpr int pod_count = 110;  // the kubelet's default limit
+
 constexpr std::array<Scenario, 4> scenarios{{{"plain"},
                                              {"a host port each", true},
                                              {"8 calls at once", true, 8},
-                                             {"20,000 other rules", true, 1, 20'000, 20}}};
+                                             {"20,000 other rules", true, 1, 20'000}}};
 
 enum class Contender { kubenet, reference, netavark };
 
@@ -91,16 +91,16 @@ Samples time_calls(const std::vector<std::function<void()>>& calls, int at_once)
 void fill_and_drain(const Scenario& scenario, Backend backend, Contender contender, Timings& timings) {
   const Rig rig{backend};
   if (scenario.foreign_rules > 0) write_foreign_rules(rig, scenario.foreign_rules);
-  std::vector<Pod> pods(scenario.pods + 1);
+  std::vector<Pod> pods(pod_count + 1);
   const auto call = [&](bool adding, int i) {
     return prepared_call(rig, contender, adding, pods[i], i,
                          scenario.has_host_port ? std::optional{9000 + i} : std::nullopt);
   };
-  call(true, scenario.pods)();  // sets the node up
+  call(true, pod_count)();  // sets the node up
   for (const bool adding : {true, false}) {
     std::vector<std::function<void()>> calls;
-    calls.reserve(scenario.pods);
-    for (int i = 0; i < scenario.pods; ++i) calls.push_back(call(adding, i));
+    calls.reserve(pod_count);
+    for (int i = 0; i < pod_count; ++i) calls.push_back(call(adding, i));
     append(adding ? timings.add : timings.del, time_calls(calls, scenario.at_once));
   }
 }
