@@ -2,8 +2,9 @@ add_library(kubenet_firewall STATIC
   chain_diff.cpp firewall.cpp hook_diff.cpp modules.cpp obstacles.cpp plan.cpp reader.cpp rule.cpp ruleset.cpp
   selection.cpp xtables.cpp
   legacy/backend.cpp legacy/entry.cpp legacy/library.cpp
-  nft/backend.cpp nft/batch.cpp nft/connection.cpp nft/decode.cpp nft/encode.cpp nft/expressions.cpp
-  tables/codec.cpp tables/model.cpp tables/plan.cpp tables/read.cpp tables/write.cpp)
+  nft/backend.cpp nft/batch.cpp nft/connection.cpp nft/decode.cpp nft/elements.cpp nft/encode.cpp
+  nft/expressions.cpp
+  tables/codec.cpp tables/model.cpp tables/plan.cpp tables/read.cpp tables/steps.cpp tables/write.cpp)
 target_include_directories(kubenet_firewall PRIVATE .)
 set_source_files_properties(legacy/library.cpp PROPERTIES OBJECT_DEPENDS "${IP4TC_LIBRARY};${IP6TC_LIBRARY}")
 target_compile_definitions(kubenet_firewall PRIVATE IP4TC_LIBRARY="${IP4TC_LIBRARY}" IP6TC_LIBRARY="${IP6TC_LIBRARY}")

@@ -94,9 +94,7 @@ std::string target_words(const Target& target) {
             return fmt::format("NFLOG --nflog-prefix {} --nflog-group {}", printable(t.prefix), t.group);
           },
           [](const Dnat& t) {
-            const std::string host =
-                t.address.family() == Family::ipv4 ? t.address.str() : "[" + t.address.str() + "]";
-            return fmt::format("DNAT --to-destination {}:{}", host, t.port);
+            return fmt::format("DNAT --to-destination {}:{}", t.address.as_host(), t.port);
           }},
       target);
 }
@@ -104,8 +102,7 @@ std::string target_words(const Target& target) {
 }  // namespace
 
 bool ChainId::is_built_in() const {
-  constexpr std::array<std::string_view, 5> names{"PREROUTING", "INPUT", "FORWARD", "OUTPUT", "POSTROUTING"};
-  return contains(names, name);
+  return built_in_chains.has(name);
 }
 
 std::string ChainId::str() const {

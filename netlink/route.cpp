@@ -97,8 +97,8 @@ Message lookup_request(const RouteQuery& query, unsigned flags) {
 Status look_up(Socket& socket, const IpAddress& address, unsigned flags, const Socket::Handler& handler) {
   const Status found = socket.request(lookup_request({address}, flags), handler);
   // No route, an unreachable, prohibit or blackhole route, and no such family.
-  return in_context(ignoring(found, ENETUNREACH, EHOSTUNREACH, EACCES, EINVAL, EOPNOTSUPP), "route {}",
-                    address);
+  return in_context(ignoring(found, ENETUNREACH, EHOSTUNREACH, EACCES, EINVAL, EOPNOTSUPP),
+                    "cannot look up the route to {}", address);
 }
 
 }  // namespace

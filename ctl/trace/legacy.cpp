@@ -5,11 +5,7 @@
 namespace kubenet::trace {
 namespace {
 
-constexpr auto built_in_chains = spellings<HookPoint>({{HookPoint::prerouting, "PREROUTING"},
-                                                       {HookPoint::input, "INPUT"},
-                                                       {HookPoint::forward, "FORWARD"},
-                                                       {HookPoint::output, "OUTPUT"},
-                                                       {HookPoint::postrouting, "POSTROUTING"}});
+using firewall::built_in_chains;
 
 // Unless one of its addresses or ports says otherwise.
 bool may_match(const firewall::Rule& rule, const Packet& packet) {
@@ -35,9 +31,7 @@ bool may_match(const firewall::Rule& rule, const Packet& packet) {
 
 Result<LegacyTables> LegacyTables::read(Family family) {
   LegacyTables tables{family};
-  const Path listing = family == Family::ipv4 ? "/proc/net/ip_tables_names" : "/proc/net/ip6_tables_names";
-  const std::string names = TRY(read_file_if_exists(listing)).value_or("");
-  for (const std::string_view name : words(names)) tables.names_.emplace_back(name);
+  tables.names_ = TRY(firewall::legacy_tables(family));
   const auto backend = firewall::legacy_backend();
   for (const firewall::ChainId& chain : TRY(backend->chains(firewall::domain_of(family)))) {
     const auto rules = TRY(backend->rules(chain)).value_or(std::vector<firewall::StoredRule>{});

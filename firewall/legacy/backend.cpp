@@ -150,6 +150,10 @@ class TableCopy {
   std::unique_ptr<xtc_handle, void (*)(xtc_handle*)> handle_;
 };
 
+Path listing_path(Family family) {
+  return fmt::format("/proc/thread-self/net/ip{}_tables_names", family == Family::ipv4 ? "" : "6");
+}
+
 class LegacyBackend final : public Backend {
  public:
   explicit LegacyBackend(std::optional<Lock> lock = {}) : lock_(std::move(lock)) {}
@@ -161,7 +165,7 @@ class LegacyBackend final : public Backend {
     return {};
   }
 
-  Result<bool> is_available() override { return file_exists(listing_path(Domain::ipv4)); }
+  Result<bool> is_available() override { return file_exists(listing_path(Family::ipv4)); }
 
   Result<std::vector<ChainId>> chains(Domain domain) override {
     std::vector<ChainId> found;
@@ -238,19 +242,11 @@ class LegacyBackend final : public Backend {
   }
 
  private:
-  static Path listing_path(Domain domain) {
-    return domain == Domain::ipv4 ? "/proc/thread-self/net/ip_tables_names"
-                                  : "/proc/thread-self/net/ip6_tables_names";
-  }
-
-  // To be asked first, because any other question about a table creates it.
   Result<bool> is_listed(const ChainId& of) {
     if (of.domain == Domain::bridge) return false;
-    if (!listings_.contains(of.domain)) {
-      std::string listing = TRY(read_file_if_exists(listing_path(of.domain))).value_or("");
-      listings_[of.domain] = std::move(listing);
-    }
-    return contains(words(listings_[of.domain]), table_names.name(of.table));
+    if (!listings_.contains(of.domain))
+      listings_.emplace(of.domain, TRY(legacy_tables(family_of(of.domain))));
+    return contains(listings_[of.domain], table_names.name(of.table));
   }
 
   Result<TableCopy*> existing(const ChainId& of) {
@@ -270,13 +266,19 @@ class LegacyBackend final : public Backend {
   }
 
   std::optional<Lock> lock_;
-  std::map<Domain, std::string> listings_;
+  std::map<Domain, std::vector<std::string>> listings_;
   std::map<ChainId, TableCopy> copies_;
   std::set<ChainId> committed_;  // whose copies can still be read, but not put back a second time
 };
 
 }  // namespace
 }  // namespace kubenet::firewall::legacy
+
+kubenet::Result<std::vector<std::string>> kubenet::firewall::legacy_tables(Family family) {
+  const std::string listing = TRY(read_file_if_exists(legacy::listing_path(family))).value_or("");
+  const std::vector<std::string_view> names = words(listing);
+  return std::vector<std::string>{names.begin(), names.end()};
+}
 
 std::unique_ptr<kubenet::firewall::Backend> kubenet::firewall::legacy_backend() {
   return std::make_unique<legacy::LegacyBackend>();

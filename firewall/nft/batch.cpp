@@ -56,12 +56,7 @@ int priority_of(const ChainId& chain, std::uint32_t hook) {
 
 // Sets no policy, so that one which another program has just set survives.
 void attach_to_hook(nftnl_chain& object, const ChainId& chain) {
-  static constexpr auto hooks = spellings<std::uint32_t>({{NF_INET_PRE_ROUTING, "PREROUTING"},
-                                                          {NF_INET_LOCAL_IN, "INPUT"},
-                                                          {NF_INET_FORWARD, "FORWARD"},
-                                                          {NF_INET_LOCAL_OUT, "OUTPUT"},
-                                                          {NF_INET_POST_ROUTING, "POSTROUTING"}});
-  const std::uint32_t hook = hooks.parse(chain.name).value_or(0);
+  const auto hook = static_cast<std::uint32_t>(built_in_chains.parse(chain.name).value_or(HookPoint{}));
   const char* type = chain.table == Table::nat ? "nat" : "filter";
   if (chain.table == Table::mangle && hook == NF_INET_LOCAL_OUT) type = "route";
   nftnl_chain_set_str(&object, NFTNL_CHAIN_TYPE, type);
@@ -98,6 +93,13 @@ Owned<nftnl_rule> rules_of(const std::string& table, const std::string& chain) {
   auto object = own(nftnl_rule_alloc(), nftnl_rule_free);
   nftnl_rule_set_str(object.get(), NFTNL_RULE_TABLE, table.c_str());
   if (!chain.empty()) nftnl_rule_set_str(object.get(), NFTNL_RULE_CHAIN, chain.c_str());
+  return object;
+}
+
+Owned<nftnl_set> set_named(const std::string& table, const std::string& set) {
+  auto object = own(nftnl_set_alloc(), nftnl_set_free);
+  nftnl_set_set_str(object.get(), NFTNL_SET_TABLE, table.c_str());
+  if (!set.empty()) nftnl_set_set_str(object.get(), NFTNL_SET_NAME, set.c_str());
   return object;
 }
 

@@ -2,17 +2,30 @@
 
 #include "nft/codec.hpp"
 
+#include <netinet/in.h>
+
+#include <linux/netfilter.h>
+
 namespace kubenet::firewall::nft {
+
+// As the nft command spells them.
+inline constexpr auto table_families = spellings<std::uint32_t>({{NFPROTO_IPV4, "ip"},
+                                                                 {NFPROTO_IPV6, "ip6"},
+                                                                 {NFPROTO_INET, "inet"},
+                                                                 {NFPROTO_BRIDGE, "bridge"},
+                                                                 {NFPROTO_ARP, "arp"},
+                                                                 {NFPROTO_NETDEV, "netdev"}});
 
 std::uint16_t family_number(Domain domain);
 
 // Named after the Table, except that the bridge domain filters in a table which is kubenet's alone.
 std::string table_name(Domain domain, Table table);
 
-// Objects that only name something. Without a chain's name, they stand for all chains.
+// Objects that only name something. Without the name of a chain or a set, they stand for all.
 Owned<nftnl_table> table_named(const std::string& table);
 Owned<nftnl_chain> chain_named(const std::string& table, const std::string& chain);
 Owned<nftnl_rule> rules_of(const std::string& table, const std::string& chain);
+Owned<nftnl_set> set_named(const std::string& table, const std::string& set);
 
 // Messages for nf_tables, one after another. An empty chain name stands for the whole table.
 class Batch {
@@ -49,5 +62,13 @@ class Batch {
   std::vector<std::uint8_t> bytes_;
   std::size_t last_message_ = 0;
 };
+
+// A batch of one request.
+template <typename Object>
+Batch question(int type, std::uint32_t family, int flags, const Owned<Object>& about) {
+  Batch batch;
+  batch.put(type, static_cast<std::uint16_t>(family), flags, about);
+  return batch;
+}
 
 }  // namespace kubenet::firewall::nft

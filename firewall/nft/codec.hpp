@@ -31,8 +31,6 @@ constexpr AddressOffsets address_offsets(Family family) {
   return family == Family::ipv4 ? AddressOffsets{12, 16} : AddressOffsets{8, 24};
 }
 
-inline constexpr AddressOffsets mac_offsets{6, 0};
-
 // Adds the expressions that every version of iptables-nft reads back as this rule.
 void encode_rule(const Rule& rule, Domain domain, nftnl_rule& into);
 

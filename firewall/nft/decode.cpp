@@ -15,13 +15,6 @@
 namespace kubenet::firewall::nft {
 namespace {
 
-Extension extension_in(const nftnl_expr* expression) {
-  const Bytes info = attribute_bytes(expression, NFTNL_EXPR_MT_INFO);
-  return {std::string{attribute_text(expression, NFTNL_EXPR_MT_NAME)},
-          static_cast<std::uint8_t>(nftnl_expr_get_u32(expression, NFTNL_EXPR_MT_REV)),
-          {info.begin(), info.end()}};
-}
-
 // Native expressions that only test a packet, or count or copy it.
 bool decides_nothing(const nftnl_expr* expression, std::string_view kind) {
   static constexpr auto kinds = std::to_array<std::string_view>(
@@ -204,6 +197,7 @@ class Decoder {
   }
 
   [[nodiscard]] Match mac_match(Bytes value, Sense sense) const {
+    constexpr AddressOffsets mac_offsets{6, 0};
     const auto mac = loaded_.mask.empty() ? MacAddress::from_bytes(value) : std::nullopt;
     if (mac && loaded_.offset == mac_offsets.source) return SourceMac{*mac, sense};
     if (mac && loaded_.offset == mac_offsets.destination) return DestinationMac{*mac, sense};

@@ -3,8 +3,6 @@
 
 #include <netinet/in.h>
 
-#include <linux/if_ether.h>
-#include <linux/if_packet.h>
 #include <linux/netfilter.h>
 
 #include <cstdlib>
@@ -28,21 +26,15 @@ class Encoder : public Expressions {
 
   void add_match(const Match& match) {
     if (const auto extension = encode_match(match)) return add_extension("match", *extension);
-    std::visit(
-        Overloaded{
-            [&](const Source& m) { match_address(m.value, m.sense, &AddressOffsets::source); },
-            [&](const Destination& m) { match_address(m.value, m.sense, &AddressOffsets::destination); },
-            [&](const InLink& m) { match_link(NFT_META_IIFNAME, m.value, m.sense); },
-            [&](const OutLink& m) { match_link(NFT_META_OIFNAME, m.value, m.sense); },
-            [&](const SourceMac& m) { match_mac(mac_offsets.source, m.value, m.sense); },
-            [&](const DestinationMac& m) { match_mac(mac_offsets.destination, m.value, m.sense); },
-            [&](const SentToHost& m) {
-              load_meta(NFT_META_PKTTYPE);
-              compare(m.sense, bytes_of(std::uint8_t{PACKET_HOST}));
-            },
-            [](const IpProtocol&) {},
-            [](const auto&) { throw std::invalid_argument("an opaque match cannot be written"); }},
-        match);
+    std::visit(Overloaded{[&](const Source& m) { match_address(m.value, m.sense, &AddressOffsets::source); },
+                          [&](const Destination& m) {
+                            match_address(m.value, m.sense, &AddressOffsets::destination);
+                          },
+                          [&](const InLink& m) { match_link(NFT_META_IIFNAME, m.value, m.sense); },
+                          [&](const OutLink& m) { match_link(NFT_META_OIFNAME, m.value, m.sense); },
+                          [](const IpProtocol&) {},
+                          [](const auto&) { throw std::invalid_argument("this match cannot be written"); }},
+               match);
   }
 
   void add_target(const Target& target) {
@@ -59,10 +51,6 @@ class Encoder : public Expressions {
 
  private:
   void match_address(const Cidr& cidr, Sense sense, std::uint32_t AddressOffsets::*field) {
-    if (domain_ == Domain::bridge) {
-      load_meta(NFT_META_PROTOCOL);
-      compare(Sense::is, bytes_of(htons(cidr.family() == Family::ipv4 ? ETH_P_IP : ETH_P_IPV6)));
-    }
     load_payload(NFT_PAYLOAD_NETWORK_HEADER, address_offsets(cidr.family()).*field,
                  cidr.address().bytes().size());
     if (cidr.length() < cidr.address().bits()) mask(cidr.mask().bytes());
@@ -72,11 +60,6 @@ class Encoder : public Expressions {
   void match_link(std::uint32_t key, const LinkName& name, Sense sense) {
     load_meta(key);
     compare(sense, bytes_at(name.str().c_str(), name.str().size() + 1));  // without the NUL it is a prefix
-  }
-
-  void match_mac(std::uint32_t offset, const MacAddress& mac, Sense sense) {
-    load_payload(NFT_PAYLOAD_LL_HEADER, offset, mac.bytes().size());
-    compare(sense, mac.bytes());
   }
 
   // Matches and targets number their attributes alike.

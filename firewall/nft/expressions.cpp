@@ -94,17 +94,30 @@ std::string_view attribute_text(const nftnl_expr* expression, std::uint16_t attr
   return text == nullptr ? "" : text;
 }
 
-Target verdict_in(const nftnl_expr* immediate) {
-  const std::string_view chain = attribute_text(immediate, NFTNL_EXPR_IMM_CHAIN);
-  switch (static_cast<int>(nftnl_expr_get_u32(immediate, NFTNL_EXPR_IMM_VERDICT))) {
+// Matches and targets number their attributes alike.
+Extension extension_in(const nftnl_expr* expression) {
+  const Bytes info = attribute_bytes(expression, NFTNL_EXPR_MT_INFO);
+  return {std::string{attribute_text(expression, NFTNL_EXPR_MT_NAME)},
+          static_cast<std::uint8_t>(nftnl_expr_get_u32(expression, NFTNL_EXPR_MT_REV)),
+          {info.begin(), info.end()}};
+}
+
+Target verdict_for(std::uint32_t code, std::string_view chain) {
+  switch (static_cast<int>(code)) {
     case NF_ACCEPT: return Accept{};
     case NF_DROP: return Drop{};
     case NFT_RETURN: return Return{};
     case NFT_JUMP: return Jump{chain};
     case NFT_GOTO: return Jump::go_to(chain);
-    case NFT_CONTINUE: return Opaque{};
+    case NFT_CONTINUE:
+    case NFT_BREAK: return Opaque{};
     default: return Opaque{"verdict"};
   }
+}
+
+Target verdict_in(const nftnl_expr* immediate) {
+  return verdict_for(nftnl_expr_get_u32(immediate, NFTNL_EXPR_IMM_VERDICT),
+                     attribute_text(immediate, NFTNL_EXPR_IMM_CHAIN));
 }
 
 void for_each_expression(const nftnl_rule& rule, const std::function<void(const nftnl_expr*)>& visit) {

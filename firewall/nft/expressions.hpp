@@ -1,6 +1,7 @@
 #pragma once
 
 #include "nft/codec.hpp"
+#include "xtables.hpp"
 
 #include <libnftnl/udata.h>
 #include <linux/netfilter/nf_tables.h>
@@ -28,6 +29,11 @@ class Expressions {
   nftnl_rule* rule_;
 };
 
+// Each part of a longer value starts at a register of four bytes.
+constexpr std::size_t padded(std::size_t size) {
+  return (size + NFT_REG32_SIZE - 1) / NFT_REG32_SIZE * NFT_REG32_SIZE;
+}
+
 void set_bytes(nftnl_expr* expression, std::uint16_t attribute, Bytes bytes);
 
 // For a rule or an element of a set.
@@ -38,6 +44,10 @@ std::string comment_in(Bytes user_data);
 Bytes attribute_bytes(const nftnl_expr* expression, std::uint16_t attribute);
 std::string_view attribute_text(const nftnl_expr* expression, std::uint16_t attribute);
 
+// Of a match or a target of iptables.
+Extension extension_in(const nftnl_expr* expression);
+
+Target verdict_for(std::uint32_t code, std::string_view chain);
 Target verdict_in(const nftnl_expr* immediate);
 
 void for_each_expression(const nftnl_rule& rule, const std::function<void(const nftnl_expr*)>& visit);

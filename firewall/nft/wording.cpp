@@ -2,9 +2,9 @@
 
 #include "kubenet/base/collections.hpp"
 #include "nft/connection.hpp"
+#include "nft/elements.hpp"
 #include "nft/operands.hpp"
 #include "tables/codec.hpp"
-#include "tables/fields.hpp"
 
 #include <netinet/in.h>
 
@@ -15,17 +15,6 @@ namespace kubenet::firewall {
 namespace nft {
 namespace {
 
-Batch question_about(const TablePlace& table, int type, int flags, const auto& object) {
-  Batch batch;
-  batch.put(type, table.family, flags, object);
-  return batch;
-}
-
-// Sets are named alike in all families.
-Owned<nftnl_set> set_in(const TablePlace& table, const std::string& set) {
-  return tables::set_named({tables::Layer::inet, table.name}, set);
-}
-
 std::string verdict_words(const Target& target) {
   return std::visit(
       Overloaded{[](const Accept&) -> std::string { return "accept"; },
@@ -34,12 +23,6 @@ std::string verdict_words(const Target& target) {
                  [](const Jump& jump) { return (jump.is_goto ? "goto " : "jump ") + jump.chain; },
                  [](const auto&) -> std::string { return "..."; }},
       target);
-}
-
-std::vector<std::uint8_t> one_less(Bytes number) {
-  std::vector<std::uint8_t> less{number.begin(), number.end()};
-  for (auto byte = less.rbegin(); byte != less.rend() && (*byte)-- == 0;) ++byte;
-  return less;
 }
 
 // Follows what the expressions load, and spells each test and each statement.
@@ -134,13 +117,13 @@ class Speller {
     constexpr std::size_t most = 8;
     tables::Elements elements;
     const Status read = connection_->ask(
-        question_about(*table_, NFT_MSG_GETSETELEM, NLM_F_DUMP, set_in(*table_, set)), element_reply,
+        question(NFT_MSG_GETSETELEM, table_->family, NLM_F_DUMP, set_named(table_->name, set)), element_reply,
         [&](const nftnl_set& part) { tables::decode_elements(part, elements); });
     std::vector<std::string> items;
     for (const auto& [key, element] : elements) {
       if (!element.ends_span) {
         items.push_back(key_words(key.bytes()));
-      } else if (const std::string last = key_words(one_less(key.bytes()));
+      } else if (const std::string last = key_words(key_before(key.bytes()));
                  !items.empty() && items.back() != last) {
         items.back() += "-" + last;
       }
@@ -156,7 +139,7 @@ class Speller {
     std::vector<std::string> parts;
     for (const Operand& operand : loaded_) {
       parts.push_back(operand.words_for(key.first(std::min(key.size(), operand.size))));
-      key = key.subspan(std::min(key.size(), tables::padded(operand.size)));
+      key = key.subspan(std::min(key.size(), padded(operand.size)));
     }
     return fmt::to_string(fmt::join(parts, " . "));
   }
@@ -202,13 +185,7 @@ bool is_of_iptables(const nftnl_rule& rule, const Rule& decoded, const TablePlac
 }  // namespace nft
 
 std::string TablePlace::str() const {
-  constexpr auto families = spellings<int>({{NFPROTO_IPV4, "ip"},
-                                            {NFPROTO_IPV6, "ip6"},
-                                            {NFPROTO_INET, "inet"},
-                                            {NFPROTO_BRIDGE, "bridge"},
-                                            {NFPROTO_ARP, "arp"},
-                                            {NFPROTO_NETDEV, "netdev"}});
-  return fmt::format("{} {}", families.name(family), name);
+  return fmt::format("{} {}", nft::table_families.name(family), name);
 }
 
 WordedRule word_rule(const Rule& rule, std::size_t number) {
@@ -226,7 +203,7 @@ Result<std::optional<WordedRule>> word_rule(NftConnection& connection, const Tab
     is_there |= nftnl_rule_get_u64(&rule, NFTNL_RULE_HANDLE) == handle;
   };
   TRY(ignoring(
-      connection.ask_for_any(question_about(table, NFT_MSG_GETRULE, NLM_F_DUMP, rules), rule_reply, count),
+      connection.ask_for_any(question(NFT_MSG_GETRULE, table.family, NLM_F_DUMP, rules), rule_reply, count),
       EINTR));
 
   std::optional<WordedRule> worded;
@@ -241,26 +218,19 @@ Result<std::optional<WordedRule>> word_rule(NftConnection& connection, const Tab
     if (!decoded.comment().empty()) worded->text += fmt::format(" comment \"{}\"", decoded.comment());
   };
   nftnl_rule_set_u64(rules.get(), NFTNL_RULE_HANDLE, handle);
-  TRY(connection.ask_for_any(question_about(table, NFT_MSG_GETRULE, NLM_F_ACK, rules), rule_reply, word));
+  TRY(connection.ask_for_any(question(NFT_MSG_GETRULE, table.family, NLM_F_ACK, rules), rule_reply, word));
   return worded;
 }
 
 Result<std::string> comment_of_element(NftConnection& connection, const TablePlace& table,
                                        const std::string& set, const tables::Key& key) {
   using namespace nft;
-  const auto question = set_in(table, set);
-  tables::encode_element(key, {}, *question);
+  const auto asked = set_named(table.name, set);
+  tables::encode_element(key, {}, *asked);
   std::string comment;
-  const auto take = [](nftnl_set_elem* element, void* into) {
-    std::uint32_t size = 0;
-    const void* data = nftnl_set_elem_get(element, NFTNL_SET_ELEM_USERDATA, &size);
-    if (data != nullptr) *static_cast<std::string*>(into) = comment_in(bytes_at(data, size));
-    return 0;
-  };
-  TRY(connection.ask(question_about(table, NFT_MSG_GETSETELEM, NLM_F_ACK, question), element_reply,
-                     [&](const nftnl_set& found) {
-                       nftnl_set_elem_foreach(const_cast<nftnl_set*>(&found), take, &comment);
-                     }));
+  const auto take = [&](const ListedElement& element) { comment = comment_in(element.user_data); };
+  TRY(connection.ask(question(NFT_MSG_GETSETELEM, table.family, NLM_F_ACK, asked), element_reply,
+                     [&](const nftnl_set& found) { for_each_element(found, take); }));
   return comment;
 }
 

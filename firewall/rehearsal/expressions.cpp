@@ -11,12 +11,10 @@ class Expression {
   explicit Expression(const nftnl_expr* expression) : expression_(expression) {}
 
   [[nodiscard]] bool has(std::uint16_t attribute) const { return nftnl_expr_is_set(expression_, attribute); }
-  [[nodiscard]] std::string kind() const { return nftnl_expr_get_str(expression_, NFTNL_EXPR_NAME); }
+  [[nodiscard]] std::string kind() const { return name(NFTNL_EXPR_NAME); }
 
   [[nodiscard]] Constant bytes(std::uint16_t attribute) const {
-    std::uint32_t size = 0;
-    const void* data = nftnl_expr_get(expression_, attribute, &size);
-    return data == nullptr ? Constant{} : constant(bytes_at(data, size));
+    return constant(nft::attribute_bytes(expression_, attribute));
   }
 
   // Of one byte or of four.
@@ -29,15 +27,11 @@ class Expression {
     return number(attribute) != 0 ? std::optional{number(attribute)} : std::nullopt;
   }
 
-  // Matches and targets number their attributes alike.
-  [[nodiscard]] Extension extension() const {
-    return {nftnl_expr_get_str(expression_, NFTNL_EXPR_MT_NAME),
-            static_cast<std::uint8_t>(number(NFTNL_EXPR_MT_REV)), bytes(NFTNL_EXPR_MT_INFO)};
+  [[nodiscard]] std::string name(std::uint16_t attribute) const {
+    return std::string{nft::attribute_text(expression_, attribute)};
   }
-
-  [[nodiscard]] const char* name(std::uint16_t attribute) const {
-    return nftnl_expr_get_str(expression_, attribute);
-  }
+  [[nodiscard]] Extension extension() const { return nft::extension_in(expression_); }
+  [[nodiscard]] Target verdict() const { return nft::verdict_in(expression_); }
 
  private:
   const nftnl_expr* expression_;
@@ -142,7 +136,7 @@ Step action_in(const Expression& e, const std::string& kind) {
   using namespace steps;
   constexpr auto harmless = std::to_array<std::string_view>(
       {"counter", "log", "last", "dup", "flow_offload", "payload", "exthdr", "meta", "ct"});
-  if (kind == "immediate") return decision_of(e.number(NFTNL_EXPR_IMM_VERDICT), e.name(NFTNL_EXPR_IMM_CHAIN));
+  if (kind == "immediate") return decision_of(e.verdict());
   if (kind == "reject") return Decide{Decide::Verdict::refuse};
   if (kind == "notrack") return Untrack{};
   if (kind == "nat") return translation_in(e);
@@ -178,21 +172,6 @@ std::vector<Step> steps_of_rule(const nftnl_rule& rule, Family family) {
   std::vector<Step> all;
   nft::for_each_expression(rule, [&](const nftnl_expr* expression) { add_steps(expression, family, all); });
   return all;
-}
-
-steps::Decide decision_of(std::uint32_t verdict, const char* chain) {
-  using enum steps::Decide::Verdict;
-  const std::string name = chain != nullptr ? chain : "";
-  switch (static_cast<int>(verdict)) {
-    case NF_ACCEPT: return {accept};
-    case NF_DROP: return {refuse};
-    case NFT_RETURN: return {back};
-    case NFT_JUMP: return {jump, name};
-    case NFT_GOTO: return {go_to, name};
-    case NFT_CONTINUE:
-    case NFT_BREAK: return {next};
-    default: return {unknown, "queue"};
-  }
 }
 
 }  // namespace kubenet::firewall::rehearsal

@@ -8,7 +8,4 @@ namespace kubenet::firewall::rehearsal {
 // The expressions of an nftables rule, as steps. `family` is that of its table, for the targets of iptables.
 std::vector<Step> steps_of_rule(const nftnl_rule& rule, Family family);
 
-// `chain` may be null.
-steps::Decide decision_of(std::uint32_t verdict, const char* chain);
-
 }  // namespace kubenet::firewall::rehearsal

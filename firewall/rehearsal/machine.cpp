@@ -1,6 +1,7 @@
 #include "rehearsal/machine.hpp"
 
 #include "kubenet/base/collections.hpp"
+#include "nft/expressions.hpp"
 
 namespace kubenet::firewall::rehearsal {
 namespace {
@@ -13,10 +14,6 @@ std::size_t offset_of(Register number) {
   return number <= NFT_REG_4 ? number * NFT_REG_SIZE : (number - NFT_REG32_00 + 4) * NFT_REG32_SIZE;
 }
 
-std::size_t padded(std::size_t length) {
-  return (length + NFT_REG32_SIZE - 1) / NFT_REG32_SIZE * NFT_REG32_SIZE;
-}
-
 Truth holds(const Set& set, const Element& element, BitsView key) {
   if (set.fields.empty()) return lies_within(key, element.first, element.last);
   Truth truth = Truth::yes;
@@ -27,7 +24,7 @@ Truth holds(const Set& set, const Element& element, BitsView key) {
     truth =
         std::min(truth, lies_within(key.subspan(start, length), Bytes{element.first}.subspan(start, length),
                                     Bytes{element.last}.subspan(start, length)));
-    start += padded(length);
+    start += nft::padded(length);
   }
   return truth;
 }
@@ -253,7 +250,7 @@ BitsView Machine::read(Register from, std::size_t length) const {
 
 void Machine::write(Register into, BitsView bits) {
   const std::size_t start = offset_of(into);
-  for (std::size_t i = 0; i < padded(bits.size()) && start + i < registers_.size(); ++i)
+  for (std::size_t i = 0; i < nft::padded(bits.size()) && start + i < registers_.size(); ++i)
     registers_[start + i] = i < bits.size() ? bits[i] : Octet{0, UINT8_MAX};
 }
 

@@ -169,6 +169,9 @@ struct BaseChain {
 Result<std::vector<BaseChain>> nftables_chains();
 Result<std::vector<BaseChain>> legacy_chains();
 
+// For a verdict or a jump.
+steps::Decide decision_of(const Target& target);
+
 // The steps that do what a target of iptables does.
 std::vector<Step> steps_of_target(const Extension& target, Family family);
 

@@ -1,6 +1,5 @@
 // The legacy tables of iptables, as steps.
 #include "kubenet/base/collections.hpp"
-#include "kubenet/base/file.hpp"
 #include "legacy/entry.hpp"
 #include "legacy/library.hpp"
 #include "nft/codec.hpp"
@@ -16,11 +15,6 @@
 namespace kubenet::firewall::rehearsal {
 namespace {
 
-constexpr auto built_in_chains = spellings<std::uint32_t>({{NF_INET_PRE_ROUTING, "PREROUTING"},
-                                                           {NF_INET_LOCAL_IN, "INPUT"},
-                                                           {NF_INET_FORWARD, "FORWARD"},
-                                                           {NF_INET_LOCAL_OUT, "OUTPUT"},
-                                                           {NF_INET_POST_ROUTING, "POSTROUTING"}});
 constexpr auto table_priorities = spellings<std::int32_t>({{NF_IP_PRI_RAW, "raw"},
                                                            {NF_IP_PRI_MANGLE, "mangle"},
                                                            {NF_IP_PRI_FILTER, "filter"},
@@ -57,15 +51,6 @@ std::vector<Step> header_steps(const Header& header, Family family) {
   return all;
 }
 
-steps::Decide standard_decision(const Target& target) {
-  using enum steps::Decide::Verdict;
-  if (const auto* way = std::get_if<Jump>(&target)) return {way->is_goto ? go_to : jump, way->chain};
-  if (std::holds_alternative<Accept>(target)) return {accept};
-  if (std::holds_alternative<Drop>(target)) return {refuse};
-  if (std::holds_alternative<Return>(target)) return {back};
-  return target == Target{Opaque{}} ? steps::Decide{next} : steps::Decide{unknown, "QUEUE"};
-}
-
 Program program_of_entry(const void* entry, std::string_view target_name, Family family) {
   Program program{family == Family::ipv4 ? header_steps(static_cast<const ipt_entry*>(entry)->ip, family)
                                          : header_steps(static_cast<const ip6t_entry*>(entry)->ipv6, family)};
@@ -75,7 +60,7 @@ Program program_of_entry(const void* entry, std::string_view target_name, Family
   extensions.pop_back();
   for (Extension& match : extensions) program.steps.emplace_back(std::move(match));
   const Rule rule = legacy::unpack_entry(entry, target_name, family).rule;
-  append(program.steps, target.name.empty() ? std::vector<Step>{standard_decision(rule.target())}
+  append(program.steps, target.name.empty() ? std::vector<Step>{decision_of(rule.target())}
                                             : steps_of_target(target, family));
   if (program.may_refuse()) program.text = rule.str();
   return program;
@@ -124,9 +109,9 @@ Status add_legacy_table(Family family, const std::string& name, std::vector<Base
   for (const auto& [hook, chain] : built_in_chains.entries) {
     const char* policy = table->policy(std::string{chain});
     if (policy == nullptr) continue;
-    chains.push_back({table, std::string{chain}, family == Family::ipv4 ? NFPROTO_IPV4 : NFPROTO_IPV6, hook,
-                      table_priorities.parse(name).value_or(0), name == "nat",
-                      policy == std::string_view{"DROP"}});
+    chains.push_back({table, std::string{chain}, family == Family::ipv4 ? NFPROTO_IPV4 : NFPROTO_IPV6,
+                      static_cast<std::uint32_t>(hook), table_priorities.parse(name).value_or(0),
+                      name == "nat", policy == std::string_view{"DROP"}});
   }
   return {};
 }
@@ -136,10 +121,7 @@ Status add_legacy_table(Family family, const std::string& name, std::vector<Base
 Result<std::vector<BaseChain>> legacy_chains() {
   std::vector<BaseChain> chains;
   for (const Family family : both_families) {
-    const Path listing =
-        fmt::format("/proc/thread-self/net/ip{}_tables_names", family == Family::ipv4 ? "" : "6");
-    const std::string names = TRY(read_file_if_exists(listing)).value_or("");
-    for (const std::string_view name : words(names)) TRY(add_legacy_table(family, std::string{name}, chains));
+    for (const std::string& name : TRY(legacy_tables(family))) TRY(add_legacy_table(family, name, chains));
   }
   return chains;
 }

@@ -2,6 +2,8 @@
 #include "kubenet/base/collections.hpp"
 #include "kubenet/firewall/wording.hpp"
 #include "nft/connection.hpp"
+#include "nft/elements.hpp"
+#include "nft/expressions.hpp"
 #include "rehearsal/expressions.hpp"
 
 #include <linux/netlink.h>
@@ -11,20 +13,12 @@
 namespace kubenet::firewall::rehearsal {
 namespace {
 
-constexpr auto nft_families = spellings<std::uint32_t>({{NFPROTO_IPV4, "ip"},
-                                                        {NFPROTO_IPV6, "ip6"},
-                                                        {NFPROTO_INET, "inet"},
-                                                        {NFPROTO_BRIDGE, "bridge"},
-                                                        {NFPROTO_ARP, "arp"},
-                                                        {NFPROTO_NETDEV, "netdev"}});
-
 // A commit in any table marks a dump as interrupted, but spoils it only if it changed what is listed. Two
 // dumps of one length show that none did.
 template <typename Object, typename Request>
 Status dump_steadily(NftConnection& connection, int type, std::uint32_t family, const Request& about,
                      const nft::ReplyKind<Object>& kind, const auto& start, const auto& take) {
-  nft::Batch request;
-  request.put(type, static_cast<std::uint16_t>(family), NLM_F_DUMP, about);
+  const nft::Batch request = nft::question(type, family, NLM_F_DUMP, about);
   std::optional<std::size_t> earlier_length;
   for (int attempts_left = 20; attempts_left > 0; --attempts_left) {
     std::size_t length = 0;
@@ -39,50 +33,33 @@ Status dump_steadily(NftConnection& connection, int type, std::uint32_t family, 
   return fail(Errc::try_again, "another program keeps changing the nftables rules");
 }
 
-Constant element_bytes(nftnl_set_elem* element, std::uint16_t attribute) {
-  std::uint32_t size = 0;
-  const void* data = nftnl_set_elem_get(element, attribute, &size);
-  return data == nullptr ? Constant{} : constant(bytes_at(data, size));
-}
-
 struct Listed {
   Element element;
-  std::uint32_t flags;
+  bool ends_span;
+  bool catches_all;
 };
 
 void collect_elements(const nftnl_set& part, std::vector<Listed>& into) {
-  const std::unique_ptr<nftnl_set_elems_iter, void (*)(nftnl_set_elems_iter*)> elements{
-      nftnl_set_elems_iter_create(&part), nftnl_set_elems_iter_destroy};
-  if (!elements) throw std::bad_alloc();
-  while (nftnl_set_elem* listed = nftnl_set_elems_iter_next(elements.get())) {
-    Element element{element_bytes(listed, NFTNL_SET_ELEM_KEY), element_bytes(listed, NFTNL_SET_ELEM_KEY_END),
-                    element_bytes(listed, NFTNL_SET_ELEM_DATA)};
-    if (element.last.empty()) element.last = element.first;
-    if (const auto verdict = value_of<std::uint32_t>(element_bytes(listed, NFTNL_SET_ELEM_VERDICT)))
-      element.decision = decision_of(*verdict, nftnl_set_elem_get_str(listed, NFTNL_SET_ELEM_CHAIN));
-    into.push_back({std::move(element),
-                    value_of<std::uint32_t>(element_bytes(listed, NFTNL_SET_ELEM_FLAGS)).value_or(0)});
-  }
+  nft::for_each_element(part, [&](const nft::ListedElement& listed) {
+    Element element{constant(listed.key), constant(listed.last_key.empty() ? listed.key : listed.last_key),
+                    constant(listed.data)};
+    if (listed.verdict) element.decision = decision_of(nft::verdict_for(*listed.verdict, listed.chain));
+    into.push_back({std::move(element), listed.ends_span(), (listed.flags & NFT_SET_ELEM_CATCHALL) != 0});
+  });
 }
 
-Constant predecessor(Constant number) {
-  for (auto digit = number.rbegin(); digit != number.rend() && (*digit)-- == 0;) ++digit;
-  return number;
-}
-
-// A plain interval is listed as its start, and apart from that as the first value beyond it.
 void fill(Set& set, std::vector<Listed> listed, bool has_plain_intervals) {
-  const auto is_end = [](const Listed& each) { return (each.flags & NFT_SET_ELEM_INTERVAL_END) != 0; };
   std::ranges::sort(listed, [&](const Listed& a, const Listed& b) {
-    return a.element.first != b.element.first ? a.element.first < b.element.first : is_end(a) && !is_end(b);
+    return a.element.first != b.element.first ? a.element.first < b.element.first
+                                              : a.ends_span && !b.ends_span;
   });
   for (std::size_t i = 0; i < listed.size(); ++i) {
     Element& element = listed[i].element;
-    if ((listed[i].flags & NFT_SET_ELEM_CATCHALL) != 0) {
+    if (listed[i].catches_all) {
       set.catch_all = std::move(element);
-    } else if (!is_end(listed[i])) {
+    } else if (!listed[i].ends_span) {
       if (has_plain_intervals) {
-        element.last = i + 1 < listed.size() ? predecessor(listed[i + 1].element.first)
+        element.last = i + 1 < listed.size() ? nft::key_before(listed[i + 1].element.first)
                                              : Constant(element.first.size(), UINT8_MAX);
       }
       set.elements.push_back(std::move(element));
@@ -121,7 +98,7 @@ class NftTable final : public RuleTable {
     if (const auto rule =
             is_new ? word_rule(*connection_, table, place.chain, *place.rule).value_or(std::nullopt)
                    : std::nullopt)
-      words->second = rule->text + (rule->comment.empty() ? "" : " comment " + cite(rule->comment));
+      words->second = rule->text;
     place.text = words->second;
   }
 
@@ -139,11 +116,8 @@ class NftTable final : public RuleTable {
   }
 
   Result<Set> read_set(const std::string& set_name) {
-    const auto about = nft::own(nftnl_set_alloc(), nftnl_set_free);
-    nftnl_set_set_str(about.get(), NFTNL_SET_TABLE, name().name.c_str());
-    nftnl_set_set_str(about.get(), NFTNL_SET_NAME, set_name.c_str());
-    nft::Batch request;
-    request.put(NFT_MSG_GETSET, static_cast<std::uint16_t>(family_), NLM_F_ACK, about);
+    const auto about = nft::set_named(name().name, set_name);
+    const nft::Batch request = nft::question(NFT_MSG_GETSET, family_, NLM_F_ACK, about);
     Set set;
     bool has_intervals = false;
     TRY(connection_->ask_for_any(request, nft::set_reply, [&](const nftnl_set& found, bool /*is_whole*/) {
@@ -178,10 +152,8 @@ std::vector<std::string> devices_of(const nftnl_chain& chain) {
 
 // The nft command may have made a table of the same name, but hardly chains with these names too.
 bool is_of_iptables(const BaseChain& chain, std::string_view table) {
-  return (chain.family == NFPROTO_IPV4 || chain.family == NFPROTO_IPV6) &&
-         ChainId{.name = chain.name}.is_built_in() &&
-         (table == "security" ||
-          contains(table_names.entries, table, [](const auto& entry) { return entry.second; }));
+  return (chain.family == NFPROTO_IPV4 || chain.family == NFPROTO_IPV6) && built_in_chains.has(chain.name) &&
+         (table == "security" || table_names.has(table));
 }
 
 using TableKey = std::pair<std::uint32_t, std::string>;
@@ -219,7 +191,7 @@ Result<std::vector<BaseChain>> nftables_chains() {
     const std::uint32_t its_flags = flags[{chain.family, table}];
     if (table == "kubenet" || table.starts_with("kubenet-") || (its_flags & NFT_TABLE_F_DORMANT) != 0) return;
     const TableName name{is_of_iptables(chain, table) ? std::optional{BackendKind::nft} : std::nullopt,
-                         std::string{nft_families.name(chain.family)}, table,
+                         std::string{nft::table_families.name(chain.family)}, table,
                          (its_flags & NFT_TABLE_F_OWNER) != 0};
     std::shared_ptr<RuleTable>& shared = tables[name];
     if (!shared) shared = std::make_shared<NftTable>(connection, chain.family, name);

@@ -50,6 +50,15 @@ std::vector<Step> redirect_steps(const Extension& target, Family family) {
 
 }  // namespace
 
+steps::Decide decision_of(const Target& target) {
+  using enum steps::Decide::Verdict;
+  if (const auto* way = std::get_if<Jump>(&target)) return {way->is_goto ? go_to : jump, way->chain};
+  if (std::holds_alternative<Accept>(target)) return {accept};
+  if (std::holds_alternative<Drop>(target)) return {refuse};
+  if (std::holds_alternative<Return>(target)) return {back};
+  return target == Target{Opaque{}} ? steps::Decide{next} : steps::Decide{unknown, "QUEUE"};
+}
+
 std::vector<Step> steps_of_target(const Extension& target, Family family) {
   using enum steps::Decide::Verdict;
   const std::string& name = target.name;

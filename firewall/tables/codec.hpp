@@ -4,9 +4,19 @@
 #include "kubenet/firewall/tables/plan.hpp"
 #include "nft/batch.hpp"
 
+#include <linux/netfilter/nf_tables.h>
+
 namespace kubenet::firewall::tables {
 
+using nft::own;
 using nft::Owned;
+
+// In the order of Verdict::Kind.
+inline constexpr std::array<int, 5> verdict_codes{NF_ACCEPT, NF_DROP, NFT_RETURN, NFT_JUMP, NFT_GOTO};
+
+inline int code_of(const Verdict& verdict) {
+  return verdict_codes.at(static_cast<std::size_t>(verdict.kind));
+}
 
 std::uint16_t family_number(Layer layer);
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kubenet/firewall/tables/model.hpp"
+#include "nft/expressions.hpp"
 
 namespace kubenet::firewall::tables {
 
@@ -15,6 +16,8 @@ enum class DataType : std::uint32_t {
   link = 41,
 };
 
+using nft::padded;
+
 // Where the kernel finds a field.
 struct Place {
   std::optional<std::uint32_t> header;  // without one, `offset` is a meta key
@@ -24,11 +27,6 @@ struct Place {
 };
 
 Place place_of(Field field);
-
-// Each part of a longer key starts at a register of four bytes.
-constexpr std::size_t padded(std::size_t size) {
-  return (size + 3) / 4 * 4;
-}
 
 std::size_t key_size(std::span<const Field> fields);
 

@@ -37,9 +37,7 @@ class Reader {
 
  private:
   [[nodiscard]] nft::Batch request(int type, int flags, const auto& object) const {
-    nft::Batch batch;
-    batch.put(type, family_number(table_.layer), flags, object);
-    return batch;
+    return nft::question(type, family_number(table_.layer), flags, object);
   }
 
   // The kernel calls a dump interrupted after a commit in any table. Only kubenet writes this one, and

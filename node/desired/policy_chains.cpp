@@ -174,10 +174,6 @@ tables::Chain chain_of_policies(PolicyFrame& frame, std::span<const policy::Poli
 
 }  // namespace
 
-std::string set_name(std::string_view stem, Family family) {
-  return fmt::format("{}-v{}", stem, family == Family::ipv4 ? 4 : 6);
-}
-
 std::string refusal_chain(Direction direction) {
   return fmt::format("refuse-{}", policy::direction_names.name(direction));
 }

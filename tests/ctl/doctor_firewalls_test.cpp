@@ -139,7 +139,8 @@ TEST_P(DoctorOnNftables, FaultsEachTableThatCutsPodsOffWithARemedyThatWorks) {
         their_table("bridge", "input priority 0", "ip protocol tcp drop"), zones("docker0")})
     expect_cut_off_until_remedied(firewall, "theirs");
   node.sh(forwarding(R"(ip saddr 10.244.0.0/24 drop comment "no pods")"));
-  EXPECT_THAT(node.ctl({"doctor"}), exits(1, {"ip saddr 10.244.0.0/24", "no pods"}));
+  EXPECT_THAT(node.ctl({"doctor"}),
+              exits(1, {R"x((ip saddr 10.244.0.0/24 drop comment "no pods") of chain guard)x"}));
 }
 
 TEST_P(DoctorOnNftables, NeverFaultsATableThatAdmitsPods) {

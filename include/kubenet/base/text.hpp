@@ -51,6 +51,11 @@ struct Spellings {
     return std::nullopt;
   }
 
+  // Unlike parse(), this minds the letter case.
+  [[nodiscard]] constexpr bool has(std::string_view text) const {
+    return std::ranges::any_of(entries, [&](const auto& entry) { return entry.second == text; });
+  }
+
   [[nodiscard]] std::string list() const {
     std::string all;
     for (const auto& entry : entries) all.append(all.empty() ? "" : ", ").append(entry.second);

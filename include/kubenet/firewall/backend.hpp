@@ -93,4 +93,7 @@ std::shared_ptr<NftConnection> nft_connection(Waits waits = Waits::in_process);
 std::unique_ptr<Backend> nft_backend(std::shared_ptr<NftConnection> connection = nft_connection());
 std::unique_ptr<Backend> legacy_backend();
 
+// The names of those that the kernel has. Any other question about a legacy table creates it.
+Result<std::vector<std::string>> legacy_tables(Family family);
+
 }  // namespace kubenet::firewall

@@ -25,6 +25,15 @@ constexpr Family family_of(Domain domain) {
   return domain == Domain::ipv6 ? Family::ipv6 : Family::ipv4;
 }
 
+// In the order of netfilter's numbers.
+enum class HookPoint : std::uint8_t { prerouting, input, forward, output, postrouting };
+
+inline constexpr auto built_in_chains = spellings<HookPoint>({{HookPoint::prerouting, "PREROUTING"},
+                                                              {HookPoint::input, "INPUT"},
+                                                              {HookPoint::forward, "FORWARD"},
+                                                              {HookPoint::output, "OUTPUT"},
+                                                              {HookPoint::postrouting, "POSTROUTING"}});
+
 struct ChainId {
   Domain domain;
   Table table;
@@ -93,9 +102,9 @@ using ConnectionMark = Comparison<struct ConnectionMarkTag, std::uint32_t>;  // 
 using Confirmed = Comparison<struct ConfirmedTag, std::monostate>;           // an earlier packet got through
 using LocalDestination = Comparison<struct LocalDestinationTag, std::monostate>;
 using WithinRate = Comparison<struct WithinRateTag, Rate>;                // cannot be negated
-using SourceMac = Comparison<struct SourceMacTag, MacAddress>;            // bridge domain only
-using DestinationMac = Comparison<struct DestinationMacTag, MacAddress>;  // bridge domain only
-using SentToHost = Comparison<struct SentToHostTag, std::monostate>;      // bridge domain only
+using SourceMac = Comparison<struct SourceMacTag, MacAddress>;            // read, never written
+using DestinationMac = Comparison<struct DestinationMacTag, MacAddress>;  // read, never written
+using SentToHost = Comparison<struct SentToHostTag, std::monostate>;      // read, never written
 
 // A part of another program's rule that this model has no word for. It can be read, never written.
 struct Opaque {

@@ -4,6 +4,7 @@
 
 #include "kubenet/base/mac.hpp"
 #include "kubenet/base/names.hpp"
+#include "kubenet/firewall/rule.hpp"
 
 #include <functional>
 #include <map>
@@ -143,8 +144,7 @@ struct Rule {
   }
 };
 
-// In the order of netfilter's numbers.
-enum class HookPoint : std::uint8_t { prerouting, input, forward, output, postrouting };
+using firewall::HookPoint;
 
 struct Hook {
   HookPoint point;
@@ -182,6 +182,11 @@ struct Set {
   // Of one family, in any order.
   static Set of_spans(Field field, std::vector<IpSpan> spans);
 };
+
+// The name of a set that each family has its own of.
+inline std::string set_name(std::string_view stem, Family family) {
+  return fmt::format("{}-v{}", stem, family == Family::ipv4 ? 4 : 6);
+}
 
 // What to make of one table. Without chains and sets, it is to go.
 struct Table {

@@ -32,7 +32,7 @@ struct PolicyFrame {
 
 PolicyFrame compile(const LocalPolicies& policies);
 std::string chain_for(std::span<const policy::Policy* const> isolating, policy::Direction direction);
-std::string set_name(std::string_view stem, Family family);
+using firewall::tables::set_name;
 inline constexpr std::string_view selves_stem = "selves";
 
 // The pods that the table is about.
