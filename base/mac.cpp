@@ -1,4 +1,5 @@
 #include "kubenet/base/mac.hpp"
+#include "kubenet/base/hash.hpp"
 
 #include <sys/random.h>
 
@@ -22,6 +23,13 @@ std::string mac_digits(std::string_view text) {
   return {};
 }
 
+std::array<std::uint8_t, 6> mac_bytes(std::string_view digits) {
+  std::array<std::uint8_t, 6> bytes{};
+  for (std::size_t i = 0; i < bytes.size(); ++i)
+    std::from_chars(digits.data() + 2 * i, digits.data() + 2 * i + 2, bytes[i], 16);
+  return bytes;
+}
+
 }  // namespace
 
 Result<MacAddress> MacAddress::parse(std::string_view text) {
@@ -30,9 +38,7 @@ Result<MacAddress> MacAddress::parse(std::string_view text) {
     return fail(Errc::config, "{} is not a MAC address such as 02:00:00:00:00:01", cite(text));
   }
   MacAddress mac;
-  for (std::size_t i = 0; i < mac.bytes_.size(); ++i) {
-    std::from_chars(digits.data() + 2 * i, digits.data() + 2 * i + 2, mac.bytes_[i], 16);
-  }
+  mac.bytes_ = mac_bytes(digits);
   if ((mac.bytes_[0] & multicast_bit) != 0 || mac == MacAddress{}) {
     return fail(Errc::config, "{} is multicast or zero; a link needs a unicast MAC address", cite(text));
   }
@@ -50,6 +56,12 @@ Result<MacAddress> MacAddress::random() {
   MacAddress mac;
   if (getentropy(mac.bytes_.data(), mac.bytes_.size()) != 0) return fail_errno("choose a MAC address");
   mac.bytes_[0] = static_cast<std::uint8_t>((mac.bytes_[0] & 0xf0) | local_bit);
+  return mac;
+}
+
+MacAddress MacAddress::derived(std::uint8_t first, std::initializer_list<std::string_view> parts) {
+  MacAddress mac;
+  mac.bytes_ = mac_bytes(fmt::format("{:02x}{}", first, digest(parts, 10)));
   return mac;
 }
 

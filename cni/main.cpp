@@ -11,8 +11,8 @@ int main(int argc, char** argv) {
   if (argc > 1 && environment.command.empty()) {
     const std::string_view flag = argv[1];
     constexpr std::string_view usage =
-        "kubenet is a CNI plugin: a container runtime calls it with CNI_COMMAND set and a config on standard "
-        "input.\n"
+        "kubenet is a CNI plugin: a container runtime calls it with CNI_COMMAND set "
+        "and a config on standard input.\n"
         "To install, inspect or repair it, see kubenetctl --help.\n";
     const bool known = flag == "--version" || flag == "--help" || flag == "-h";
     (void)write_all(known ? STDOUT_FILENO : STDERR_FILENO,

@@ -28,13 +28,15 @@ add_subdirectory(agent)
 
 add_library(kubenet_ctl STATIC
   cli/completion.cpp cli/flags.cpp cli/help.cpp cli/manual.cpp cli/parser.cpp cli/terminal.cpp
-  commands/agent.cpp commands/common.cpp commands/doctor.cpp commands/ends.cpp commands/explain.cpp commands/gc.cpp
-  commands/generate.cpp commands/install.cpp commands/status.cpp commands/sync.cpp commands/uninstall.cpp
-  commands/drops.cpp commands/trace.cpp
-  commands/pause.cpp commands/peers.cpp doctor/peers.cpp
-  doctor/facts.cpp doctor/own_state.cpp doctor/surroundings.cpp
-  commands/freshness.cpp doctor/audit.cpp doctor/blockages.cpp doctor/firewalls.cpp doctor/locator.cpp doctor/paths.cpp
-  doctor/pods.cpp doctor/records.cpp doctor/remedies.cpp)
+
+  commands/agent.cpp commands/commands.cpp commands/common.cpp commands/doctor.cpp commands/drops.cpp
+  commands/ends.cpp commands/explain.cpp commands/freshness.cpp commands/gc.cpp commands/generate.cpp
+  commands/install.cpp commands/pause.cpp commands/setup_flags.cpp commands/status.cpp commands/status_peers.cpp
+  commands/sync.cpp commands/trace.cpp commands/uninstall.cpp
+
+  doctor/agent.cpp doctor/audit_pods.cpp doctor/audit_records.cpp doctor/blockages.cpp doctor/facts.cpp
+  doctor/firewalls.cpp doctor/locator.cpp doctor/own_state.cpp doctor/paths.cpp doctor/peers.cpp doctor/pods.cpp
+  doctor/records.cpp doctor/remedies.cpp doctor/surroundings.cpp)
 target_link_libraries(kubenet_ctl PUBLIC kubenet_setup kubenet_trace PRIVATE kubenet_agent kubenet_rehearsal CLI11::CLI11)
 
 add_executable(kubenetctl main.cpp)

@@ -12,17 +12,16 @@ add_library(kubenet_own_tables STATIC
 target_link_libraries(kubenet_own_tables PUBLIC kubenet_records kubenet_firewall)
 
 add_library(kubenet_node STATIC
-  desired/bridge.cpp desired/chains.cpp desired/desired.cpp desired/forwarding.cpp
+  desired/bridge.cpp desired/chains.cpp desired/desired.cpp desired/forwarding.cpp desired/gate_tree.cpp
   desired/gates.cpp desired/host_ports.cpp desired/marks.cpp desired/masquerade.cpp desired/port.cpp
   desired/routes.cpp desired/tunnel.cpp
 
-  apply/applier.cpp apply/bridge.cpp apply/difference.cpp apply/gates.cpp apply/links.cpp apply/mtu.cpp
-  apply/networks.cpp apply/news.cpp apply/node.cpp apply/peers.cpp apply/port.cpp apply/probe.cpp
-  apply/reference.cpp apply/rules.cpp apply/sysctls.cpp
-  apply/bridge_owner.cpp apply/held_addresses.cpp apply/pod_scan.cpp apply/process_scan.cpp
-  apply/own_tables.cpp apply/policies.cpp apply/strays.cpp apply/subnet_conflicts.cpp
-  apply/peer_scopes.cpp apply/tunnel.cpp apply/underlay.cpp
+  apply/applier.cpp apply/bridge.cpp apply/bridge_owner.cpp apply/difference.cpp apply/gates.cpp
+  apply/held_addresses.cpp apply/links.cpp apply/mtu.cpp apply/networks.cpp apply/news.cpp apply/node.cpp
+  apply/own_tables.cpp apply/peer_scopes.cpp apply/peers.cpp apply/pod_scan.cpp apply/policies.cpp apply/port.cpp
+  apply/probe.cpp apply/process_scan.cpp apply/reference.cpp apply/rules.cpp apply/strays.cpp
+  apply/subnet_conflicts.cpp apply/sysctls.cpp apply/tunnel.cpp apply/underlay.cpp
 
-  ops/collect.cpp ops/delegate.cpp ops/port_owners.cpp ops/purge.cpp ops/remains.cpp ops/report.cpp
-  ops/modules.cpp ops/policing.cpp ops/rulings.cpp ops/sweep.cpp ops/sync.cpp ops/teardown.cpp ops/peers.cpp)
+  ops/collect.cpp ops/delegate.cpp ops/modules.cpp ops/peers.cpp ops/policing.cpp ops/port_owners.cpp ops/purge.cpp
+  ops/remains.cpp ops/report.cpp ops/rulings.cpp ops/sweep.cpp ops/sync.cpp ops/teardown.cpp)
 target_link_libraries(kubenet_node PUBLIC kubenet_own_tables kubenet_netlink)

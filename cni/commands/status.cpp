@@ -42,8 +42,7 @@ Status check_ready(Node& node, const Call& call) {
   Records records;
   if (auto recorded = TRY(node.store().network(call.config.network.name))) records.put(std::move(*recorded));
   const Network network = updated_network(records, call.config.for_node());
-  const auto is_ipv6 = [](const Range& range) { return range.subnet.family() == Family::ipv6; };
-  if (std::ranges::any_of(network.ranges(), is_ipv6)) TRY(check_ipv6_is_enabled(network));
+  if (network.has_range_of(Family::ipv6)) TRY(check_ipv6_is_enabled(network));
   TRY(check_ranges_fit_node(node.socket(), network));
   return check_ranges_have_room(node, network);
 }

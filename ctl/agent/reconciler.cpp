@@ -2,8 +2,6 @@
 
 #include "kubenet/base/collections.hpp"
 #include "kubenet/ctl/input/conf_folder.hpp"
-#include "kubenet/ctl/setup/publish.hpp"
-#include "kubenet/ctl/setup/takeover.hpp"
 #include "kubenet/node/ops/collect.hpp"
 #include "kubenet/node/ops/peers.hpp"
 
@@ -52,7 +50,8 @@ Reconciler::Reconciler(AgentOptions options, Node node, ClusterView& cluster, Po
       metrics_(metrics.sync()),
       board_(board),
       news_(options_, cluster, metrics_, board),
-      policies_(policies) {}
+      policies_(policies),
+      files_(options_.setup) {}
 
 void Reconciler::run(const std::stop_token& stop) {
   kube::Backoff retries{first_retry, options_.sync_period};
@@ -102,12 +101,13 @@ Status Reconciler::readiness() const {
 void Reconciler::deliver_news(Pass& pass) {
   SyncRequest request{.scopes = {}};
   if (pass.thorough && !options_.network_policy) request.policies = PolicyNews{.are_off = true};
-  const bool config_is_due = config_is_withheld_ && node_.store().has_policies();
+  const bool config_is_due = files_.withholds_config() && node_.store().has_policies();
   if (!news_.add_to(request, node_.store(), pass.thorough) && !config_is_due) return;
   pass.faults.note(record_tunnel(node_, news_.tunnel()));  // before the config, so that the first pod fits it
-  if (pass.thorough || config_is_due || news_.pod_ranges() != published_ranges_)
-    pass.faults.note(publish_files());
-  published_ranges_ = news_.pod_ranges();
+  // Until the policies are recorded, the first pods would start unpoliced.
+  const bool awaits_policies = options_.network_policy && !node_.store().has_policies();
+  if (pass.thorough || config_is_due || news_.pod_ranges() != files_.pod_ranges())
+    pass.faults.note(files_.publish(news_.pod_ranges(), awaits_policies));
 
   const Result<ctl::ConfFolder> folder = ctl::load_conf_folder(options_.setup.conf_folder);
   if (pass.faults.note(folder)) {
@@ -124,10 +124,10 @@ void Reconciler::deliver_policies(Pass& pass) {
   if (!options_.network_policy) return;
   if (!policy_agent_) policy_agent_ = node_.try_lock_policy_agent().value_or(std::nullopt);
   if (news_.pod_ranges().empty()) return;
-  auto news = policies_.take(node_.store(), {news_.pod_ranges(), checks_spoofing_}, pass.thorough);
+  auto news = policies_.take(node_.store(), {news_.pod_ranges(), files_.checks_spoofing()}, pass.thorough);
   if (!news) return;
   apply({.policies = std::move(news), .scopes = {}}, pass);
-  if (config_is_withheld_) deliver_news(pass);
+  if (files_.withholds_config()) deliver_news(pass);
 }
 
 void Reconciler::review(Pass& pass) {
@@ -190,30 +190,6 @@ bool Reconciler::addresses_have_changed() {
   Failures unreadable;
   const auto now = node_.addresses(node_.store().networks(unreadable));
   return now && std::exchange(addresses_, *now) != *now;
-}
-
-Status Reconciler::publish_files() {
-  std::vector<FileStamp> stamps = ctl::plugin_stamps(options_.setup.bin_folder);
-  std::vector<ctl::Publication> files;
-  if (stamps != compared_plugins_) files = TRY(ctl::plugin_files(options_.setup.bin_folder));
-  std::vector<std::string> warnings;
-  if (!news_.pod_ranges().empty()) {
-    ctl::SetupOptions setup = options_.setup;
-    setup.ranges_may_change = setup.pod_cidrs.empty();  // a Node that is registered anew gets others
-    setup.pod_cidrs = news_.pod_ranges();
-    ctl::Conflist conflist = TRY(ctl::render_for_node(setup));
-    checks_spoofing_ = conflist.config.port.ip_spoof_check;
-    // Until the policies are recorded, the first pods would start unpoliced.
-    config_is_withheld_ = options_.network_policy && !node_.store().has_policies();
-    if (!config_is_withheld_) append(files, ctl::config_files(setup.conf_folder, conflist));
-    warnings = std::move(conflist.warnings);
-  }
-  const std::vector<Path> changed = TRY(ctl::publish(std::move(files)));
-  compared_plugins_ = std::move(stamps);
-  if (std::exchange(config_warnings_, warnings) == warnings && changed.empty()) return {};
-  for (const Path& path : changed) log::info("published {}", path.native());
-  for (const std::string& warning : warnings) log::warn("{}", warning);
-  return {};
 }
 
 bool Reconciler::apply(SyncRequest request, Pass& pass) {

@@ -1,51 +1,6 @@
 #include "kubenet/ctl/commands/common.hpp"
 
-#include "kubenet/base/collections.hpp"
-#include "kubenet/ctl/commands/commands.hpp"
-#include "kubenet/ctl/setup/patches.hpp"
-
 namespace kubenet::ctl {
-namespace {
-
-Result<std::uint32_t> parse_mtu_flag(std::string_view text) {
-  const auto mtu = parse_unsigned(trim(text));
-  if (mtu && (*mtu == 0 || (*mtu >= least_mtu && *mtu <= greatest_mtu)))
-    return static_cast<std::uint32_t>(*mtu);
-  return fail(Errc::config, "{} is not 0 or an MTU from {} to {}", cite(text), least_mtu, greatest_mtu);
-}
-
-Result<std::uint8_t> parse_mark_bit(std::string_view text) {
-  const auto bit = parse_unsigned(trim(text));
-  if (bit && *bit < 32) return static_cast<std::uint8_t>(*bit);
-  return fail(Errc::config, "{} is not a bit from 0 to 31", cite(text));
-}
-
-Result<std::uint16_t> parse_tunnel_port(std::string_view text) {
-  const auto port = parse_unsigned(trim(text));
-  if (port && *port > 0 && *port <= UINT16_MAX) return static_cast<std::uint16_t>(*port);
-  return fail(Errc::config, "{} is not a port from 1 to {}", cite(text), UINT16_MAX);
-}
-
-// An empty value is the kubelet's "not set".
-Status append_cidrs(std::string_view text, std::vector<Cidr>& cidrs) {
-  if (trim(text).empty()) return {};
-  for (const std::string_view part : split(text, ',')) cidrs.push_back(TRY(Cidr::parse(part)));
-  return {};
-}
-
-Status append_pod_cidrs(std::string_view text, std::vector<Cidr>& cidrs) {
-  TRY(append_cidrs(text, cidrs));
-  if (cidrs.size() < 2 || (cidrs.size() == 2 && cidrs[0].family() != cidrs[1].family())) return {};
-  return fail(Errc::config, "{}: give at most one range of each family", listed(cidrs));
-}
-
-}  // namespace
-
-std::vector<Command> all_commands() {
-  return {install_command(), uninstall_command(), sync_command(),     status_command(),
-          doctor_command(),  explain_command(),   trace_command(),    drops_command(),
-          gc_command(),      agent_command(),     generate_command(), pause_command()};
-}
 
 std::vector<Flag> ReportOptions::flags() {
   static constexpr auto formats =
@@ -78,84 +33,6 @@ Flag gate_node_ports_flag(bool& gate_node_ports) {
       "--gate-node-ports",
       "Also enforce each Service's source ranges on its node ports, which kube-proxy leaves open to all.",
       gate_node_ports);
-}
-
-std::vector<Flag> setup_folder_flags(SetupOptions& options) {
-  return {conf_folder_flag(options.conf_folder), bin_folder_flag(options.bin_folder),
-          folder_flag("--patches",
-                      fmt::format("A folder of patches, applied in name order. Each is named {}.",
-                                  patch_naming_rule()),
-                      options.patch_folder)};
-}
-
-std::vector<Flag> setup_value_flags(SetupOptions& options) {
-  return {
-      {"--pod-cidr", "CIDR[,CIDR]", "The node's pod range, or one of each family for dual stack.",
-       [&options](std::string_view text) { return append_pod_cidrs(text, options.pod_cidrs); }},
-      value_flag("--network-plugin-mtu", "MTU", "The MTU of the bridge and the pods. Default: 0, automatic.",
-                 options.mtu, parse_mtu_flag),
-      choice_flag("--hairpin-mode", "MODE",
-                  "How a pod reaches itself through a Service. Default: hairpin-veth.", options.hairpin_mode,
-                  hairpin_modes),
-      {"--non-masquerade-cidr", "CIDR[,CIDR...]",
-       "Destinations that see a pod's own address, and not the node's. May be repeated.",
-       [&options](std::string_view text) { return append_cidrs(text, options.non_masquerade); }},
-      switch_flag("--ip-spoof-check",
-                  "Let each pod send only from its own MAC and addresses. On with --network-policy.",
-                  options.ip_spoof_check),
-      switch_flag("--make-iptables-util-chains",
-                  "Keep KUBE-MARK-DROP and KUBE-MARK-MASQ for other programs. On unless given as =false.",
-                  options.util_chains),
-      value_flag("--iptables-drop-bit", "BIT",
-                 fmt::format("The mark bit of packets to drop. Default: {}.", MarkBits{}.drop),
-                 options.drop_bit, parse_mark_bit),
-      value_flag("--iptables-masquerade-bit", "BIT",
-                 fmt::format("The mark bit of packets to masquerade, as in kube-proxy. Default: {}.",
-                             MarkBits{}.masquerade),
-                 options.masquerade_bit, parse_mark_bit),
-      choice_flag(
-          "--iptables-backend", "BACKEND",
-          "Which iptables back end gets the rules. Default: auto, the one that the node already uses.",
-          options.backend, backend_choices),
-  };
-}
-
-std::vector<Flag> cluster_flags(AgentOptions& options) {
-  return {
-      text_flag("--node-name", "NAME",
-                "This node's name in the cluster. Default: $NODE_NAME, else the host name.",
-                options.node_name),
-      switch_flag("--node-routes",
-                  "Keep routes to the other nodes' pod ranges, and do not masquerade to them.",
-                  options.node_routes),
-      choice_flag("--tunnel", "MODE",
-                  "Which nodes --node-routes reaches through VXLAN. With auto, those in other subnets. "
-                  "Default: never.",
-                  options.tunnel, tunnel_modes),
-      value_flag(
-          "--tunnel-port", "PORT",
-          fmt::format("The tunnel's UDP port, the same on all nodes. Default: {}.", default_tunnel_port),
-          options.tunnel_port, parse_tunnel_port),
-      gate_node_ports_flag(options.gate_node_ports),
-      switch_flag("--network-policy", "Enforce the cluster's NetworkPolicies on this node's pods.",
-                  options.network_policy),
-      switch_flag("--events", "Report faults as Kubernetes Events on this Node and on the Service at fault.",
-                  options.events),
-      value_flag("--sync-period", "TIME",
-                 "How often to compare the whole node, and to release what dead pods hold. Default: 30s.",
-                 options.sync_period, parse_duration),
-      text_flag(
-          "--metrics-bind-address", "ADDRESS:PORT",
-          fmt::format(
-              "Where to serve /metrics, /healthz and /readyz. An empty value turns them off. Default: {}.",
-              options.metrics_bind_address),
-          options.metrics_bind_address),
-  };
-}
-
-std::optional<std::string> misuse_of_cluster_flags(const AgentOptions& options) {
-  if (options.tunnel == TunnelMode::never || options.node_routes) return std::nullopt;
-  return fmt::format("--tunnel={} needs --node-routes", tunnel_modes.name(options.tunnel));
 }
 
 Result<ConfFolder> load_and_warn(const Path& folder) {

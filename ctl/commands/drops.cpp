@@ -117,8 +117,7 @@ Json drop_json(const Drop& drop) {
 
 constexpr std::string_view flood_notice =
     "More was refused than the agent lists, so lines may be missing and counts too low; 'kubenetctl status' "
-    "has "
-    "the totals.";
+    "has the totals.";
 
 Result<Answer> list_drops(Node& node, Format format) {
   const drops::Listing listing = TRY(drops::ask_agent(node.paths()));
@@ -190,9 +189,8 @@ Command drops_command() {
       .summary = "List the connections that were refused lately, and by what",
       .description =
           "Shows what this node's gates, NetworkPolicies and spoof check have refused in the last hour, with "
-          "pods, "
-          "Services and policies by name. The agent keeps the list, so it must be running. For a packet that "
-          "another program's rule drops, use trace.",
+          "pods, Services and policies by name. The agent keeps the list, so it must be running. For a "
+          "packet that another program's rule drops, use trace.",
       .examples = {{"See who was refused", "kubenetctl drops"},
                    {"Watch while a client tries again", "kubenetctl drops --follow"}},
       .flags = std::move(flags),

@@ -47,6 +47,17 @@ Flag destination_operand(Destination& destination) {
                     destination, parse_destination);
 }
 
+std::optional<std::string> misuse_of_ends(const Host& source, const Host& destination) {
+  const auto* from = std::get_if<IpAddress>(&source);
+  const auto* to = std::get_if<IpAddress>(&destination);
+  if (from == nullptr || to == nullptr || from->family() == to->family()) return std::nullopt;
+  return fmt::format("{} and {} are of different families", *from, *to);
+}
+
+std::string dialled(const Connection& connection) {
+  return fmt::format("{}:{}", connection.destination.as_host(), connection.port);
+}
+
 Result<Connection> resolve(Node& node, const Host& source, const Destination& destination) {
   const std::vector<IpAddress> sources = TRY(addresses_of(node, source));
   const std::vector<IpAddress> destinations = TRY(addresses_of(node, destination.host));

@@ -101,9 +101,6 @@ struct Explanation {
   Result<std::vector<Refusal>> refusals;  // by other firewalls
   Freshness freshness;
 
-  [[nodiscard]] std::string destination() const {
-    return fmt::format("{}:{}", connection.destination.as_host(), connection.port);
-  }
   [[nodiscard]] bool admits() const {
     return std::ranges::all_of(gates, [](const Ruling& ruling) { return ruling.admitted_by.has_value(); }) &&
            std::ranges::all_of(policies.of_ends, &PolicyRuling::admits) &&
@@ -121,7 +118,7 @@ struct Explanation {
 
 std::string explain_text(const Explanation& found) {
   std::string text =
-      fmt::format("{}: {} to {}\n", found.verdict(), found.connection.source, found.destination());
+      fmt::format("{}: {} to {}\n", found.verdict(), found.connection.source, dialled(found.connection));
   for (const Ruling& ruling : found.gates) {
     const std::string name = printable(ruling.by.gate.name);
     text += fmt::format("  {} {}\n",
@@ -172,7 +169,7 @@ Json explain_json(const Explanation& found) {
                          {"reason", reason_for(refusal)}});
   }
   return {{"source", found.connection.source.str()},
-          {"destination", found.destination()},
+          {"destination", dialled(found.connection)},
           {"admitted", found.admits()},
           {"gates", std::move(gates)},
           {"policies", std::move(policies)},
@@ -194,10 +191,8 @@ void warn_of_pending_gates(std::span<const NetworkConfig> configs, const NodeRep
 }
 
 Result<Answer> explain(const ExplainOptions& options) {
-  const auto* from = std::get_if<IpAddress>(&options.source);
-  const auto* to = std::get_if<IpAddress>(&options.destination.host);
-  if (from != nullptr && to != nullptr && from->family() != to->family())
-    return wrong_usage(fmt::format("{} and {} are of different families", *from, *to));
+  if (auto why = misuse_of_ends(options.source, options.destination.host))
+    return wrong_usage(std::move(*why));
   const ConfFolder folder = TRY(load_and_warn(options.conf_folder));
   Node node = TRY(Node::open());
   const NodeReport found = TRY(report(node));

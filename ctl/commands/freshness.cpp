@@ -11,9 +11,10 @@ namespace {
 // After a reboot nothing tells of the last contact, but the Services were right when they were stored.
 std::optional<agent::WallTime> time_of_stored_services(const StatePaths& paths) {
   std::optional<agent::WallTime> latest;
-  for (const char* name : {"services.json", "services.journal"}) {
+  const Path record = RecordFiles{paths.durable}.services();
+  for (const Path& file : {record, RecordFiles::journal_of(record)}) {
     struct stat status {};
-    if (stat((paths.durable / name).c_str(), &status) == 0)
+    if (stat(file.c_str(), &status) == 0)
       latest = std::max(latest, std::optional{agent::WallTime{std::chrono::seconds{status.st_mtime}}});
   }
   return latest;

@@ -1,6 +1,7 @@
 #include "kubenet/base/collections.hpp"
 #include "kubenet/ctl/commands/commands.hpp"
 #include "kubenet/ctl/commands/common.hpp"
+#include "kubenet/ctl/commands/setup_flags.hpp"
 #include "kubenet/ctl/input/files.hpp"
 #include "kubenet/ctl/setup/convert.hpp"
 #include "kubenet/ctl/setup/edit.hpp"

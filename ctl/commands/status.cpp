@@ -2,7 +2,7 @@
 #include "kubenet/ctl/commands/commands.hpp"
 #include "kubenet/ctl/commands/common.hpp"
 #include "kubenet/ctl/commands/freshness.hpp"
-#include "kubenet/ctl/commands/peers.hpp"
+#include "kubenet/ctl/commands/status_peers.hpp"
 #include "kubenet/node/ops/report.hpp"
 
 #include <nlohmann/json.hpp>

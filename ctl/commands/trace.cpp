@@ -46,8 +46,8 @@ Result<trace::Story> follow_as_asked(Node& node, const TraceOptions& options, Co
     sender = TRY(trace::Sender::in_pod(node, *pod));
     if (!sender)
       warn(
-          fmt::format("the namespace of {} cannot be seen from here, so no probe can be sent from it; "
-                      "run kubenetctl on the node itself, or make the pod connect now",
+          fmt::format("the namespace of {} cannot be seen from here, so no probe can be sent from it; run "
+                      "kubenetctl on the node itself, or make the pod connect now",
                       pod->display_name()));
     // A pod on several networks chooses by its routes.
     if (sender && std::holds_alternative<std::string>(*options.source))
@@ -57,14 +57,10 @@ Result<trace::Story> follow_as_asked(Node& node, const TraceOptions& options, Co
   }
   if (sender) return trace::follow_probe(node, *sender, connection, options.size);
   return trace::follow_next_packet(node, connection, options.timeout, [&] {
-    complain(fmt::format("waiting up to {:g}s for a packet from {} to {}:{}",
+    complain(fmt::format("waiting up to {:g}s for a packet from {} to {}",
                          std::chrono::duration<double>{options.timeout}.count(), connection.source,
-                         connection.destination.as_host(), connection.port));
+                         dialled(connection)));
   });
-}
-
-std::string dialled(const Connection& connection) {
-  return fmt::format("{}:{}", connection.destination.as_host(), connection.port);
 }
 
 std::string trace_text(const trace::Story& story, const TraceOptions& options) {
@@ -102,13 +98,16 @@ Json trace_json(const trace::Story& story) {
           {"droppedBy", std::move(culprit)}};
 }
 
+bool names_one_host(const IpAddress& address) {
+  return !address.is_unspecified() && !Cidr::multicast(address.family()).contains(address) &&
+         !Cidr::link_local(Family::ipv6).contains(address);
+}
+
 Result<Answer> run_trace(const TraceOptions& options) {
-  const auto* from = options.source ? std::get_if<IpAddress>(&*options.source) : nullptr;
-  const auto* to = std::get_if<IpAddress>(&options.destination.host);
-  if (from != nullptr && to != nullptr && from->family() != to->family())
-    return wrong_usage(fmt::format("{} and {} are of different families", *from, *to));
-  if (to != nullptr && (to->is_unspecified() || Cidr::multicast(to->family()).contains(*to) ||
-                        (to->family() == Family::ipv6 && Cidr::link_local(Family::ipv6).contains(*to))))
+  const Host& destination = options.destination.host;
+  if (auto why = misuse_of_ends(options.source.value_or(destination), destination))
+    return wrong_usage(std::move(*why));
+  if (const auto* to = std::get_if<IpAddress>(&destination); to != nullptr && !names_one_host(*to))
     return wrong_usage(
         fmt::format("{} does not name one host; give an address that a client would dial", *to));
   Node node = TRY(Node::open());
@@ -123,11 +122,10 @@ Result<Answer> run_trace(const TraceOptions& options) {
 Command trace_command() {
   const auto options = std::make_shared<TraceOptions>();
   std::vector<Flag> flags{
-      value_flag(
-          "SOURCE", "",
-          "A pod of this node as NAMESPACE/POD, or the word node: a probe is sent from there. For any other "
-          "client, its address: trace waits for its next packet.",
-          options->source, parse_trace_source),
+      value_flag("SOURCE", "",
+                 "A pod of this node as NAMESPACE/POD, or the word node: a probe is sent from there. For any "
+                 "other client, its address: trace waits for its next packet.",
+                 options->source, parse_trace_source),
       destination_operand(options->destination),
       value_flag("--size", "BYTES",
                  "Pad the probe to this size, IP header included, to find an MTU that is too small.",
@@ -140,11 +138,9 @@ Command trace_command() {
       .summary = "Follow one real packet through the node, and tell where it ends",
       .description =
           "Prints the packet's links, translations and route, and how it ends. For a drop it names the "
-          "table, chain "
-          "and rule, whoever wrote them. Exits 0 if the packet is delivered or leaves the node, and 1 if it "
-          "is "
-          "dropped, has no route, is too large, or finds nothing listening on this node. It leaves no rule "
-          "behind.",
+          "table, chain and rule, whoever wrote them. Exits 0 if the packet is delivered or leaves the node, "
+          "and 1 if it is dropped, has no route, is too large, or finds nothing listening on this node. It "
+          "leaves no rule behind.",
       .examples = {{"Learn why one pod cannot reach another", "kubenetctl trace shop/web shop/db:5432"},
                    {"Send a full-sized datagram from the node",
                     "kubenetctl trace node shop/db:53/udp --size 1500"},

@@ -155,10 +155,7 @@ void note_forward_accept(const Facts& facts, Findings& findings) {
   if (ours == facts.foreign.end() || contains(findings, Severity::fault, &Finding::severity)) return;
   for (const auto& [family, block] : ours->second.forward_blocks) {
     for (const Network& network : facts.networks()) {
-      const std::vector<Range> ranges = network.ranges();
-      const bool may_carry = ranges.empty() || contains(ranges, family, [](const Range& range) {
-                               return range.subnet.family();
-                             });
+      const bool may_carry = network.ranges().empty() || network.has_range_of(family);
       if (!network.settings.is_gateway || !network.settings.forward_accept || !may_carry) continue;
       findings.push_back(
           {Severity::note, "forward-policy",

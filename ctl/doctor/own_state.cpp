@@ -148,7 +148,7 @@ Findings check_own_state(const Facts& facts) {
 
 Findings diagnose(const Facts& facts) {
   Findings findings;
-  for (const auto check : {check_records_and_agent, check_own_state, check_surroundings, check_firewalls,
+  for (const auto check : {check_agent, check_records, check_own_state, check_surroundings, check_firewalls,
                            check_pods, check_peers})
     append(findings, check(facts));
   std::ranges::stable_sort(findings, {}, &Finding::severity);

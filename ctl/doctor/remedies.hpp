@@ -7,8 +7,7 @@ namespace kubenet::ctl {
 
 inline constexpr std::string_view blackhole_remedy =
     "delete the blackhole, unreachable or prohibit entry that 'ip route show table all' or 'ip rule' lists "
-    "for "
-    "them; add -6 for IPv6";
+    "for them; add -6 for IPv6";
 
 // In quotes, unless a shell would take it as it is.
 std::string shell_word(std::string_view text);

@@ -64,13 +64,10 @@ std::vector<Directory::Covering> Directory::gates_on(Connection connection) cons
 }
 
 std::vector<std::string> Directory::isolating(std::string_view pod, policy::Direction direction) const {
-  std::vector<std::string> names;
-  if (policies_ == nullptr) return names;
+  if (policies_ == nullptr) return {};
   const auto* seen = find_where(policies_->pods, [&](const policy::Pod& each) { return each.name == pod; });
-  if (seen == nullptr) return names;
-  for (const policy::Policy* policy : policy::isolating(policies_->policies, *seen, direction))
-    names.push_back(policy->name);
-  return names;
+  if (seen == nullptr) return {};
+  return policy::names_of(policy::isolating(policies_->policies, *seen, direction));
 }
 
 std::string Directory::node_of(const IpAddress& address) const {

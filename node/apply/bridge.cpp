@@ -1,7 +1,6 @@
 #include "kubenet/node/apply/bridge.hpp"
 
 #include "kubenet/base/collections.hpp"
-#include "kubenet/base/hash.hpp"
 #include "kubenet/netlink/address.hpp"
 #include "kubenet/node/apply/bridge_owner.hpp"
 #include "kubenet/node/apply/port.hpp"
@@ -54,9 +53,7 @@ Status repair_gateway_addresses(netlink::Socket& socket, const Link& link, std::
 Status create_vlan_gateway(netlink::Socket& socket, const LinkName& name, const Link& bridge) {
   const MacAddress port_mac = TRY(MacAddress::random());
   // The same each time, so that a rebuilt gateway fits the pods' ARP caches.
-  const std::string digits = "02" + digest({bridge.mac.str(), name.str()}, 10);
-  const MacAddress gateway_mac = TRY(
-      MacAddress::parse(fmt::format("{}.{}.{}", digits.substr(0, 4), digits.substr(4, 4), digits.substr(8))));
+  const MacAddress gateway_mac = MacAddress::derived(0x02, {bridge.mac.str(), name.str()});
   const LinkName port = vlan_gateway_port(name);
   return explain_full_bridge(
       netlink::create_veth(socket, {{port, port_mac}, {name, gateway_mac}, bridge.mtu, bridge.index}),

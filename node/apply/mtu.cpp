@@ -65,9 +65,7 @@ Result<std::optional<Uplink>> find_uplink(netlink::Socket& socket, const Network
 Result<std::uint32_t> automatic_mtu(netlink::Socket& socket, const Network& network,
                                     const std::optional<netlink::Link>& bridge,
                                     const std::optional<Tunnel>& tunnel) {
-  const bool has_ipv6 =
-      contains(network.ranges(), Family::ipv6, [](const Range& range) { return range.subnet.family(); });
-  const std::uint32_t least = has_ipv6 ? least_ipv6_mtu : least_mtu;
+  const std::uint32_t least = network.has_range_of(Family::ipv6) ? least_ipv6_mtu : least_mtu;
   const bool uses_tunnel = tunnel && network.settings.is_gateway;
   const std::uint32_t most = uses_tunnel ? std::max(TRY(tunnel_mtu(socket, *tunnel)), least) : greatest_mtu;
   // Only a port gives a bridge its carrier, which saves listing them.

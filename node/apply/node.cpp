@@ -2,6 +2,7 @@
 
 #include "kubenet/base/collections.hpp"
 #include "kubenet/node/apply/held_addresses.hpp"
+#include "kubenet/node/desired/policy_table.hpp"
 
 #include <fcntl.h>
 
@@ -38,6 +39,10 @@ Node::Node(netlink::Socket socket, Waits waits, StatePaths paths)
 Result<Node> Node::open(Waits waits, StatePaths paths) {
   netlink::Socket socket = TRY(netlink::Socket::open(netlink::Bus::route));
   return Node{std::move(socket), waits, std::move(paths)};
+}
+
+Result<bool> Node::has_policy_table() const {
+  return TRY(tables().digest(policy_table, "forward")) != 0;
 }
 
 bool Node::claim_first_call() const {

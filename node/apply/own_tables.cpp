@@ -15,12 +15,6 @@ bool has_elements(const tables::Table& table) {
   return std::ranges::any_of(table.sets, [](const auto& entry) { return !entry.second.elements.empty(); });
 }
 
-std::vector<IpAddress> with_link_local(const Attachment& pod) {
-  std::vector<IpAddress> addresses = pod.bare_addresses();
-  addresses.push_back(pod.pod_mac.link_local_address());
-  return addresses;
-}
-
 // While the record is lost, any namespace may hold a policy.
 LocalPolicies closed_to(const Attachment& pod) {
   return {.guarded_namespaces = {std::string{policy::namespace_of(pod.pod_name).value_or("")}}};
@@ -107,7 +101,7 @@ Status Applier::OwnTables::commit_pod(const Attachment& pod) {
   // A running pod keeps the rules that the lost record gave it, and nothing is left to judge them by.
   if (local == &closed && !applier_->repairs_.applying()) return {};
   if (local != nullptr)
-    TRY(meet_or_repair(policy_table_for(*local, with_link_local(pod), resident_of(*local, pod))));
+    TRY(meet_or_repair(policy_table_for(*local, pod.addresses_with_link_local(), resident_of(*local, pod))));
 
   if (local != nullptr || pod.port.ip_spoof_check || pod.port.mac_spoof_check) {
     tables::Table port = desired_ports_table({&pod, 1}, local);
@@ -127,9 +121,9 @@ Status Applier::OwnTables::remove_pod(const AttachmentId& id, const Attachment* 
   // No pod is kept from ending by a record that is lost. The next ADD clears its own addresses in any case.
   if (!local || *local == nullptr) return {};
 
-  std::vector<IpAddress> addresses = with_link_local(*record);
+  std::vector<IpAddress> addresses = record->addresses_with_link_local();
   for (const Attachment& heir : applier_->live_pods()) {
-    for (const IpAddress& taken : with_link_local(heir)) std::erase(addresses, taken);
+    for (const IpAddress& taken : heir.addresses_with_link_local()) std::erase(addresses, taken);
   }
   const Resident leaving{.pod = (*local)->pod_of(*record)};
   return meet_or_repair(policy_table_for(**local, addresses, leaving));

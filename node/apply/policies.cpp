@@ -9,8 +9,7 @@ namespace kubenet {
 Result<const LocalPolicies*> Applier::OwnTables::policies() {
   const LocalPolicies* stored = TRY(store_->policies());
   if (stored != nullptr) return stored;
-  if (!store_->has_policies() && TRY(applier_->node_->tables().digest(policy_table, "forward")) == 0)
-    return nullptr;
+  if (!store_->has_policies() && !TRY(applier_->node_->has_policy_table())) return nullptr;
   return fail(Errc::io,
               "the record of the network policies is lost, so their rules stay as they are and new pods "
               "start closed; `kubenetctl agent` writes it again");
@@ -33,7 +32,7 @@ Status Applier::OwnTables::enforce(const LocalPolicies& policies, std::span<cons
 
 // With neither the record nor the table, nothing tells which pods may be open.
 Status Applier::OwnTables::close_all_if_unguarded() {
-  if (TRY(applier_->node_->tables().digest(policy_table, "forward")) != 0) return {};
+  if (TRY(applier_->node_->has_policy_table())) return {};
   std::set<std::string> namespaces;
   for (const Attachment& pod : applier_->live_pods())
     namespaces.emplace(policy::namespace_of(pod.pod_name).value_or(""));

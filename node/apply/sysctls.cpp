@@ -57,8 +57,7 @@ Status turn_on_bridge_netfilter(Repairs& repairs) {
   if (!TRY(turn_on("net/bridge/bridge-nf-call-iptables", repairs))) {
     log::warn(
         "bridgeNetfilter: the module br_netfilter is not loaded, so pods cannot reach each other through "
-        "Services; "
-        "run: modprobe br_netfilter");
+        "Services; run: modprobe br_netfilter");
   }
   TRY(turn_on("net/bridge/bridge-nf-call-ip6tables", repairs));
   return {};
@@ -81,8 +80,8 @@ Status set_ipv6_if_present(const LinkName& link, std::string_view setting, std::
 Status require_bridge_netfilter(Repairs& repairs) {
   if (netlink::sysctl_exists("net/bridge/bridge-nf-call-iptables")) return turn_on_bridge_netfilter(repairs);
   return fail(Errc::io,
-              "network policies do not hold between the pods of this node, because the module "
-              "br_netfilter is not loaded; run: modprobe br_netfilter");
+              "network policies do not hold between the pods of this node, because the module br_netfilter "
+              "is not loaded; run: modprobe br_netfilter");
 }
 
 Status check_ipv6_is_enabled(const Network& network) {

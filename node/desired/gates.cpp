@@ -1,3 +1,4 @@
+#include "gate_tree.hpp"
 #include "kubenet/base/collections.hpp"
 #include "kubenet/node/desired/desired.hpp"
 #include "kubenet/node/desired/features.hpp"
@@ -7,58 +8,6 @@ namespace kubenet {
 using namespace firewall;
 
 namespace {
-
-constexpr unsigned bits_per_level = 4;
-constexpr std::size_t fan_out = 1U << bits_per_level;
-constexpr unsigned deepest_level = 10;  // nftables allows 16 nested jumps, the hook's and the gate's included
-
-// Gates may share a name, but must not pool their sources.
-struct GateId {
-  std::string_view name;
-  unsigned namesakes_before = 0;
-
-  auto operator<=>(const GateId&) const = default;
-};
-
-// One destination of one gate.
-struct Door {
-  std::optional<IpAddress> address;  // any of the node's if absent
-  std::optional<Port> port;          // any if absent
-  GateId gate;
-
-  auto operator<=>(const Door&) const = default;
-};
-
-using Doors = std::span<const Door>;
-
-// A chain of the tree, before it is put into rules.
-struct Branch {
-  struct Step {
-    Doors doors;
-    std::optional<Match> match;  // with `child`; without, there is a rule for each door
-    std::string child;
-  };
-
-  Doors doors;
-  unsigned level = 0;
-  std::vector<Step> steps;
-};
-
-// Hands over each run of neighbours that have the same key.
-void for_each_run(Doors doors, const auto& key_of, const auto& visit) {
-  while (!doors.empty()) {
-    const auto key = key_of(doors.front());
-    const auto end = std::ranges::find_if(doors, [&](const Door& door) { return key_of(door) != key; });
-    visit(key, Doors{doors.begin(), end});
-    doors = {end, doors.end()};
-  }
-}
-
-PortSpan port_block(Port port, unsigned free_bits) {
-  const unsigned rest = (1U << free_bits) - 1;
-  return {port.protocol, static_cast<std::uint16_t>(port.number & ~rest),
-          static_cast<std::uint16_t>(port.number | rest)};
-}
 
 std::vector<GateId> ids_of(std::span<const Gate> gates) {
   std::vector<GateId> ids;
@@ -70,78 +19,6 @@ std::vector<GateId> ids_of(std::span<const Gate> gates) {
 std::string chain_of(const Owner& owner, const GateId& gate) {
   return chains::gate_part(owner, fmt::format("gate {} {}", gate.namesakes_before, gate.name));
 }
-
-// The branches that lead to sorted doors, by what each covers. The root covers "".
-class GateTree {
- public:
-  explicit GateTree(Doors doors) {
-    if (doors.empty()) return;
-    const auto addressed =
-        std::ranges::find_if(doors, [](const Door& door) { return door.address.has_value(); });
-    Branch& root = branches_[""] = {doors};
-    spread(root, {addressed, doors.end()});
-    if (addressed != doors.begin())
-      branch(root, LocalDestination{}, "node ports", {doors.begin(), addressed});
-  }
-
-  [[nodiscard]] const std::map<std::string, Branch>& branches() const { return branches_; }
-
-  [[nodiscard]] bool has_the_same(const std::string& part, const Branch& other) const {
-    const auto own = branches_.find(part);
-    return own != branches_.end() && own->second.level == other.level &&
-           std::ranges::equal(own->second.doors, other.doors);
-  }
-
- private:
-  void spread(Branch& into, Doors doors) {
-    const auto one_destination = [&] {
-      return doors.front().address == doors.back().address && doors.front().port == doors.back().port;
-    };
-    if (doors.size() <= fan_out || into.level == deepest_level || one_destination())
-      return into.steps.push_back({doors});
-    if (doors.front().address == doors.back().address) return spread_by_port(into, doors);
-    spread_by_address(into, doors);
-  }
-
-  // Splits at the first group of bits in which the addresses differ.
-  void spread_by_address(Branch& into, Doors doors) {
-    const auto address_of = [](const Door& door) { return door.address.value_or(IpAddress{}); };
-    unsigned length = bits_per_level;
-    while (Cidr{address_of(doors.front()), length}.contains(address_of(doors.back())))
-      length += bits_per_level;
-    const auto prefix_of = [&](const Door& door) { return Cidr{address_of(door), length}.network(); };
-    for_each_run(doors, prefix_of, [&](const Cidr& prefix, Doors run) {
-      if (run.size() == 1) return into.steps.push_back({run});
-      branch(into, Destination{prefix}, prefix.str(), run);
-    });
-  }
-
-  void spread_by_port(Branch& into, Doors doors) {
-    const auto ported = std::ranges::find_if(doors, [](const Door& door) { return door.port.has_value(); });
-    into.steps.push_back({{doors.begin(), ported}});
-    doors = {ported, doors.end()};
-
-    unsigned free_bits = 16;
-    const auto block_of = [&](const Door& door) { return port_block(door.port.value_or(Port{}), free_bits); };
-    while (free_bits > 0 && block_of(doors.front()) == block_of(doors.back())) free_bits -= bits_per_level;
-    // A match on all ports of a protocol does not read back as one.
-    if (free_bits == 16) free_bits -= bits_per_level;
-
-    const std::string address = doors.front().address ? doors.front().address->str() : "node";
-    for_each_run(doors, block_of, [&](const PortSpan& block, Doors run) {
-      if (run.size() == 1) return into.steps.push_back({run});
-      branch(into, DestinationPorts{block},
-             fmt::format("{} {}-{}", address, Port{block.protocol, block.first}, block.last), run);
-    });
-  }
-
-  void branch(Branch& from, Match match, const std::string& part, Doors doors) {
-    from.steps.push_back({doors, std::move(match), part});
-    spread(branches_[part] = {doors, from.level + 1}, doors);
-  }
-
-  std::map<std::string, Branch> branches_;
-};
 
 // Puts one owner's gates of one family into rules.
 struct GateWriter {

@@ -147,9 +147,7 @@ void add_port(Table& table, const Attachment& pod, const LocalPolicies* policies
   }
   if (is_shut) add(isolated_ports, {port});
 
-  std::vector<IpAddress> addresses = pod.bare_addresses();
-  addresses.push_back(pod.pod_mac.link_local_address());
-  for (const IpAddress& address : addresses) {
+  for (const IpAddress& address : pod.addresses_with_link_local()) {
     if (checks_addresses) add(set_name(sources, address.family()), {port, pod.pod_mac, address});
     if (checks_addresses && address.family() == Family::ipv6) add(targets, {port, address});
     if (is_shut) add(set_name(isolated_ports, address.family()), {port, address});

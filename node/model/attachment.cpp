@@ -63,6 +63,12 @@ std::vector<IpAddress> Attachment::bare_addresses() const {
   return bare;
 }
 
+std::vector<IpAddress> Attachment::addresses_with_link_local() const {
+  std::vector<IpAddress> all = bare_addresses();
+  all.push_back(pod_mac.link_local_address());
+  return all;
+}
+
 const PodAddress* Attachment::primary_address(Family family) const {
   return find_where(addresses, [&](const PodAddress& address) { return address.cidr.family() == family; });
 }

@@ -42,6 +42,10 @@ std::vector<Range> Network::ranges() const {
   return all;
 }
 
+bool Network::has_range_of(Family family) const {
+  return contains(ranges(), family, [](const Range& range) { return range.subnet.family(); });
+}
+
 bool Network::can_lease(const IpAddress& address) const {
   return std::ranges::any_of(ranges(), [&](const Range& range) { return range.can_lease(address); });
 }

@@ -99,6 +99,12 @@ std::vector<const Policy*> isolating(std::span<const Policy> policies, const Pod
   return found;
 }
 
+std::vector<std::string> names_of(std::span<const Policy* const> policies) {
+  std::vector<std::string> names;
+  for (const Policy* policy : policies) names.push_back(policy->name);
+  return names;
+}
+
 Ruling judge(std::span<const Policy> policies, const Flow& flow, Direction direction) {
   const auto [subject, peer] = direction == Direction::egress ? std::pair{flow.source, flow.destination}
                                                               : std::pair{flow.destination, flow.source};

@@ -1,7 +1,6 @@
 #include "kubenet/node/model/tunnel.hpp"
 
 #include "kubenet/base/collections.hpp"
-#include "kubenet/base/hash.hpp"
 
 namespace kubenet {
 
@@ -37,14 +36,10 @@ std::uint32_t tunnel_overhead(Family carrier) {
 
 // Both kinds are unicast and locally administered. An IPv4 address fits whole, so those never clash.
 MacAddress tunnel_mac(const IpAddress& endpoint) {
+  if (endpoint.family() == Family::ipv6) return MacAddress::derived(0x06, {endpoint.str()});
   std::array<std::uint8_t, 6> bytes{0x02, 0x6b};
-  if (endpoint.family() == Family::ipv4) {
-    std::ranges::copy(endpoint.bytes(), bytes.begin() + 2);
-    return MacAddress::from_bytes(bytes).value_or(MacAddress{});
-  }
-  const std::string hex = "06" + digest({endpoint.str()}, 10);
-  const std::string dotted = fmt::format("{}.{}.{}", hex.substr(0, 4), hex.substr(4, 4), hex.substr(8));
-  return MacAddress::parse(dotted).value_or(MacAddress{});
+  std::ranges::copy(endpoint.bytes(), bytes.begin() + 2);
+  return MacAddress::from_bytes(bytes).value_or(MacAddress{});
 }
 
 }  // namespace kubenet

@@ -50,9 +50,9 @@ Remains Remains::of(Attachment record) {
   Remains remains{.id = record.key.id(),
                   .key = record.key,
                   .lease_folder = record.lease_folder,
+                  .addresses = record.bare_addresses(),
                   .delegation = record.delegation,
                   .search_widely = false};
-  for (const PodAddress& address : record.addresses) remains.addresses.push_back(address.cidr.address());
   remains.record = std::move(record);
   return remains;
 }

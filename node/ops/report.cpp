@@ -46,15 +46,11 @@ Status report_gates(firewall::Firewall& firewall, std::vector<Gate> gates,
 }
 
 Isolation isolation_of(const Resident& resident, const LocalPolicies& policies) {
+  if (resident.pod == nullptr) return {.pod = resident.name, .is_closed = resident.is_closed};
   const auto names = [&](policy::Direction direction) {
-    std::vector<std::string> found;
-    if (resident.pod == nullptr) return found;
-    for (const policy::Policy* policy : policy::isolating(policies.policies, *resident.pod, direction))
-      found.push_back(policy->name);
-    return found;
+    return policy::names_of(policy::isolating(policies.policies, *resident.pod, direction));
   };
-  return {resident.name, names(policy::Direction::ingress), names(policy::Direction::egress),
-          resident.is_closed};
+  return {resident.name, names(policy::Direction::ingress), names(policy::Direction::egress)};
 }
 
 Result<PolicyReport> report_policies(Node& node, const LocalPolicies& policies,

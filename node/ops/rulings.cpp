@@ -44,7 +44,7 @@ PolicyRuling rule_on(const LocalPolicies& policies, const policy::Flow& flow, co
                      Direction direction, bool is_from_node) {
   PolicyRuling ruling{direction, subject.name, Ground::not_isolated};
   const policy::Ruling found = policy::judge(policies.policies, flow, direction);
-  for (const policy::Policy* policy : found.isolated_by) ruling.isolated_by.push_back(policy->name);
+  ruling.isolated_by = policy::names_of(found.isolated_by);
   if (flow.source.address == flow.destination.address) {
     ruling.ground = Ground::itself;
   } else if (is_from_node) {

@@ -117,7 +117,7 @@ Status Sweep::sweep_torn_leases(const NetworkSettings& network) {
   const Lock lease_lock = TRY(lock_if_possible(folder.lock()));
   const PodScan scan = TRY(PodScan::run(node_->socket(), network));
   std::vector<IpAddress> held;
-  for (const Attachment& pod : applier.live_pods()) append(held, Remains::of(pod).addresses);
+  for (const Attachment& pod : applier.live_pods()) append(held, pod.bare_addresses());
   for (const Lease& lease : TRY(folder.leases())) {
     if (!is_torn(lease) || contains(held, lease.address) || scan.may_be_in_use(network.lease_folder, lease) ||
         (lease.holder && judge_(*lease.holder) == Verdict::keep))

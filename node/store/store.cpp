@@ -6,8 +6,6 @@
 namespace kubenet {
 namespace {
 
-constexpr const char* tunnel_file = "tunnel.json";
-
 template <typename Record>
 std::vector<Record> load_folder(const Path& folder, Failures& unreadable) {
   std::vector<Record> records;
@@ -30,27 +28,19 @@ Status remove_record(const Path& path) {
   return remove_file(path);
 }
 
-Path attachment_file(const Path& folder, const AttachmentId& id) {
-  return folder / "attachments" / (id.str() + ".json");
-}
-
-Path network_file(const Path& folder, std::string_view kind, const NetworkName& name) {
-  return folder / kind / (short_name(name) + ".json");
-}
-
 }  // namespace
 
 Result<std::optional<Attachment>> Store::attachment(const AttachmentId& id) const {
-  return load_record<Attachment>(attachment_file(folder_, id));
+  return load_record<Attachment>(files_.attachment(id));
 }
 
 std::vector<Attachment> Store::attachments(Failures& unreadable) const {
-  return load_folder<Attachment>(folder_ / "attachments", unreadable);
+  return load_folder<Attachment>(files_.attachments(), unreadable);
 }
 
 Result<std::vector<AttachmentId>> Store::attachment_ids() const {
   std::vector<AttachmentId> ids;
-  for (const std::string& name : TRY(list_folder(folder_ / "attachments"))) {
+  for (const std::string& name : TRY(list_folder(files_.attachments()))) {
     if (auto id = AttachmentId::parse(name.substr(0, name.find('.')))) ids.push_back(std::move(*id));
   }
   sort_unique(ids);
@@ -58,54 +48,53 @@ Result<std::vector<AttachmentId>> Store::attachment_ids() const {
 }
 
 bool Store::has(const AttachmentId& id) const {
-  return file_exists(attachment_file(folder_, id));
+  return file_exists(files_.attachment(id));
 }
 
 Status Store::save(const Attachment& attachment) const {
   // No fsync: a power cut ends the pod as well, and what it held is found without its record.
-  return replace_file(attachment_file(folder_, attachment.key.id()), encode_record(attachment),
-                      Durability::cached);
+  return replace_file(files_.attachment(attachment.key.id()), encode_record(attachment), Durability::cached);
 }
 
 Status Store::remove(const AttachmentId& id) const {
-  return remove_record(attachment_file(folder_, id));
+  return remove_record(files_.attachment(id));
 }
 
 Result<std::optional<Network>> Store::network(const NetworkName& name) const {
-  return load_record<Network>(network_file(folder_, "networks", name));
+  return load_record<Network>(files_.network(name));
 }
 
 std::vector<Network> Store::networks(Failures& unreadable) const {
-  return load_folder<Network>(folder_ / "networks", unreadable);
+  return load_folder<Network>(files_.networks(), unreadable);
 }
 
 Status Store::save(const Network& network) const {
-  return save_durably(network_file(folder_, "networks", network.name()), network);
+  return save_durably(files_.network(network.name()), network);
 }
 
 Status Store::remove(const NetworkName& name) const {
-  TRY(remove_record(network_file(folder_, "gates", name)));
-  return remove_record(network_file(folder_, "networks", name));
+  TRY(remove_record(files_.gates(name)));
+  return remove_record(files_.network(name));
 }
 
 Result<std::optional<std::vector<Gate>>> Store::gates(const Network& network) const {
   if (network.gates_digest.empty()) return std::vector<Gate>{};
-  return load_record<std::vector<Gate>>(network_file(folder_, "gates", network.name()));
+  return load_record<std::vector<Gate>>(files_.gates(network.name()));
 }
 
 Result<std::optional<Tunnel>> Store::tunnel() const {
-  const Path path = folder_ / tunnel_file;
+  const Path path = files_.tunnel();
   const auto text = TRY(read_file_if_exists(path));
   if (!text) return std::nullopt;
   return TRY(in_context(decode_record<Tunnel>(*text), "the record {}", path.native()));
 }
 
 Status Store::save(const std::optional<Tunnel>& tunnel) const {
-  return tunnel ? save_durably(folder_ / tunnel_file, *tunnel) : remove_record(folder_ / tunnel_file);
+  return tunnel ? save_durably(files_.tunnel(), *tunnel) : remove_record(files_.tunnel());
 }
 
 Status Store::save(const NetworkName& name, const std::vector<Gate>& gates) const {
-  return save_durably(network_file(folder_, "gates", name), gates);
+  return save_durably(files_.gates(name), gates);
 }
 
 }  // namespace kubenet

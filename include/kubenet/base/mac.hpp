@@ -14,6 +14,9 @@ class MacAddress {
   // link and refuses for a guest, so a virtual machine can take over a pod's address.
   static Result<MacAddress> random();
 
+  // That byte, which must be of a unicast address, and then a digest of the parts.
+  static MacAddress derived(std::uint8_t first, std::initializer_list<std::string_view> parts);
+
   [[nodiscard]] Bytes bytes() const { return bytes_; }
   // The IPv6 address that a link with this MAC gives itself.
   [[nodiscard]] IpAddress link_local_address() const;

@@ -3,6 +3,7 @@
 #include "kubenet/ctl/agent/cluster_news.hpp"
 #include "kubenet/ctl/agent/kernel_watch.hpp"
 #include "kubenet/ctl/agent/policy_feed.hpp"
+#include "kubenet/ctl/agent/runtime_files.hpp"
 
 namespace kubenet::agent {
 
@@ -38,7 +39,6 @@ class Reconciler {
   void repair_if_suspected(bool& is_suspected, const Scope& scope, Pass& pass);
   bool has_lost_a_port();
   bool addresses_have_changed();
-  Status publish_files();
   // Returns whether there was anything to do.
   bool apply(SyncRequest request, Pass& pass);
   [[nodiscard]] Status awaited() const;
@@ -54,12 +54,8 @@ class Reconciler {
   FaultBoard& board_;
   ClusterNews news_;
   PolicyFeed policies_;
+  RuntimeFiles files_;
 
-  std::vector<Cidr> published_ranges_;
-  std::vector<FileStamp> compared_plugins_;
-  std::vector<std::string> config_warnings_;  // as they were last logged
-  bool config_is_withheld_ = false;
-  bool checks_spoofing_ = true;  // as the config says
   std::optional<Lock> policy_agent_;
   std::vector<NetworkSettings> configured_;
   std::vector<IpAddress> addresses_;

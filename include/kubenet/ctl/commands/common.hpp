@@ -1,6 +1,5 @@
 #pragma once
 
-#include "kubenet/ctl/agent/agent.hpp"
 #include "kubenet/ctl/cli/flags.hpp"
 #include "kubenet/ctl/cli/terminal.hpp"
 #include "kubenet/ctl/input/conf_folder.hpp"
@@ -24,14 +23,6 @@ Flag unused_conf_folder_flag(Path& folder);
 Flag bin_folder_flag(Path& folder);
 Flag dry_run_flag(bool& dry_run);
 Flag gate_node_ports_flag(bool& gate_node_ports);
-
-// The folders that `install` and `agent` use, and the values that they put into the config.
-std::vector<Flag> setup_folder_flags(SetupOptions& options);
-std::vector<Flag> setup_value_flags(SetupOptions& options);
-
-// What the agent follows in the cluster.
-std::vector<Flag> cluster_flags(AgentOptions& options);
-std::optional<std::string> misuse_of_cluster_flags(const AgentOptions& options);
 
 // Loads the folder and warns of its broken files.
 Result<ConfFolder> load_and_warn(const Path& folder);

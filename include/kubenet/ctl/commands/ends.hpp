@@ -21,6 +21,12 @@ Result<Host> parse_host(std::string_view text);
 Result<Destination> parse_destination(std::string_view text);
 Flag destination_operand(Destination& destination);
 
+// Why two ends that are both addresses cannot have a connection, if they cannot.
+std::optional<std::string> misuse_of_ends(const Host& source, const Host& destination);
+
+// ADDRESS:PORT/PROTOCOL
+std::string dialled(const Connection& connection);
+
 // Pods are taken at their first addresses of a family that both ends have.
 Result<Connection> resolve(Node& node, const Host& source, const Destination& destination);
 

@@ -37,8 +37,11 @@ Findings check_firewalls(const Facts& facts);
 // Whether running pods still fit their network.
 Findings check_pods(const Facts& facts);
 
-// Whether the records are whole, and the agent keeps them up to date.
-Findings check_records_and_agent(const Facts& facts);
+// Whether the records are whole.
+Findings check_records(const Facts& facts);
+
+// Whether the agent keeps them up to date.
+Findings check_agent(const Facts& facts);
 
 // All of these, the gravest first.
 Findings diagnose(const Facts& facts);

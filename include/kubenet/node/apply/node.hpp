@@ -19,6 +19,9 @@ class Node {
   [[nodiscard]] Waits waits() const { return waits_; }
   [[nodiscard]] firewall::tables::Tables tables() const { return firewall::tables::Tables{nftables_}; }
 
+  // By the kernel's word, whatever has become of the records.
+  [[nodiscard]] Result<bool> has_policy_table() const;
+
   // True for the first caller since the node started.
   [[nodiscard]] bool claim_first_call() const;
 

@@ -131,6 +131,7 @@ struct Attachment {
   }
 
   [[nodiscard]] std::vector<IpAddress> bare_addresses() const;
+  [[nodiscard]] std::vector<IpAddress> addresses_with_link_local() const;
   // The first address of the family, to which its host ports lead.
   [[nodiscard]] const PodAddress* primary_address(Family family) const;
   bool operator==(const Attachment&) const = default;

@@ -103,6 +103,7 @@ struct Network {
   // In host-local's order: the runtime's sets first.
   [[nodiscard]] std::vector<RangeSet> range_sets() const;
   [[nodiscard]] std::vector<Range> ranges() const;
+  [[nodiscard]] bool has_range_of(Family family) const;
   [[nodiscard]] bool can_lease(const IpAddress& address) const;
   bool operator==(const Network&) const = default;
 };

@@ -119,6 +119,8 @@ struct Policy {
 
 std::vector<const Policy*> isolating(std::span<const Policy> policies, const Pod& pod, Direction direction);
 
+std::vector<std::string> names_of(std::span<const Policy* const> policies);
+
 struct End {
   IpAddress address;
   const Pod* pod = nullptr;

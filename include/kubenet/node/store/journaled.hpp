@@ -2,6 +2,7 @@
 
 #include "kubenet/base/file.hpp"
 #include "kubenet/node/model/amendment.hpp"
+#include "kubenet/node/store/files.hpp"
 
 namespace kubenet {
 
@@ -35,7 +36,7 @@ class Journaled {
  private:
   using Stamps = std::array<FileStamp, 2>;
 
-  [[nodiscard]] Path journal() const { return Path{file_}.replace_extension(".journal"); }
+  [[nodiscard]] Path journal() const { return RecordFiles::journal_of(file_); }
   [[nodiscard]] Stamps stamps() const { return {FileStamp::of(file_), FileStamp::of(journal())}; }
   Status load();
 

@@ -18,11 +18,11 @@ struct StatePaths {
 class Store {
  public:
   explicit Store(Path folder)
-      : folder_(std::move(folder)),
-        services_(folder_ / "services.json"),
-        peers_(folder_ / "peers.json"),
-        policies_(folder_ / "policies.json"),
-        far_pods_(folder_ / "far-pods.jsonl") {}
+      : files_{std::move(folder)},
+        services_(files_.services()),
+        peers_(files_.peers()),
+        policies_(files_.policies()),
+        far_pods_(files_.far_pods()) {}
 
   [[nodiscard]] Result<std::optional<Attachment>> attachment(const AttachmentId& id) const;
   [[nodiscard]] std::vector<Attachment> attachments(Failures& unreadable) const;
@@ -60,7 +60,7 @@ class Store {
   // With its gates.
   [[nodiscard]] Status remove(const NetworkName& name) const;
 
-  Path folder_;
+  RecordFiles files_;
   Journaled<ServiceGates, Gate> services_;
   Journaled<std::vector<Peer>, Peer> peers_;
   Journaled<LocalPolicies, policy::Pod> policies_;

@@ -1,13 +1,10 @@
-#include "kubenet/ctl/doctor/audit.hpp"
-
 #include "kubenet/base/collections.hpp"
 #include "kubenet/base/hash.hpp"
 #include "kubenet/ctl/cli/terminal.hpp"
-#include "kubenet/netlink/route.hpp"
+#include "kubenet/ctl/doctor/audit.hpp"
 #include "kubenet/node/apply/held_addresses.hpp"
 #include "kubenet/node/apply/peers.hpp"
 #include "kubenet/node/desired/chains.hpp"
-#include "kubenet/node/desired/policy_table.hpp"
 #include "kubenet/node/store/codec.hpp"
 
 namespace kubenet::ctl {
@@ -15,22 +12,22 @@ namespace {
 
 class RecordAudit {
  public:
-  explicit RecordAudit(Node& node) : node_(node), folder_(node.paths().durable) {}
+  explicit RecordAudit(Node& node) : node_(node), files_{node.paths().durable} {}
 
   Status find_torn() {
-    TRY(open_all<Attachment>(RecordKind::pod, "attachments"));
-    TRY(open_all<Network>(RecordKind::config, "networks"));
-    open<Tunnel>(RecordKind::cluster, folder_ / "tunnel.json");
-    open_journaled<ServiceGates, Gate>(RecordKind::services, "services.json");
-    open_journaled<std::vector<Peer>, Peer>(RecordKind::cluster, "peers.json");
-    open_journaled<LocalPolicies, policy::Pod>(RecordKind::cluster, "policies.json");
-    open_journaled<std::vector<policy::Pod>, policy::Pod>(RecordKind::cluster, "far-pods.jsonl");
+    TRY(open_all<Attachment>(RecordKind::pod, files_.attachments()));
+    TRY(open_all<Network>(RecordKind::config, files_.networks()));
+    open<Tunnel>(RecordKind::cluster, files_.tunnel());
+    open_journaled<ServiceGates, Gate>(RecordKind::services, files_.services());
+    open_journaled<std::vector<Peer>, Peer>(RecordKind::cluster, files_.peers());
+    open_journaled<LocalPolicies, policy::Pod>(RecordKind::cluster, files_.policies());
+    open_journaled<std::vector<policy::Pod>, policy::Pod>(RecordKind::cluster, files_.far_pods());
     return {};
   }
 
   void check_gates_of(const Network& network) {
     if (network.gates_digest.empty()) return;
-    const Path file = folder_ / "gates" / (short_name(network.name()) + ".json");
+    const Path file = files_.gates(network.name());
     expect(RecordKind::config, file, fmt::format("network {} has gates", network.name()));
     const auto gates = open<std::vector<Gate>>(RecordKind::config, file);
     if (gates && digest({encode_record(*gates)}, network.gates_digest.size()) != network.gates_digest)
@@ -40,31 +37,30 @@ class RecordAudit {
 
   void find_missing_for(const firewall::Owner& owner) {
     if (owner == owners::services())
-      expect(RecordKind::services, folder_ / "services.json", "the firewall has gates of Services");
+      expect(RecordKind::services, files_.services(), "the firewall has gates of Services");
     const std::vector<std::string_view> parts = split(owner.name(), '/');
     if (parts.size() == 2 && (parts[0] == "network" || parts[0] == "gates")) {
-      expect(RecordKind::config, folder_ / "networks" / fmt::format("{}.json", parts[1]),
+      expect(RecordKind::config, files_.network(NetworkName::trusted(parts[1])),
              "the firewall has rules of that network");
     }
   }
 
   void find_missing_for(const Attachment& pod) {
-    expect(RecordKind::config, folder_ / "networks" / (short_name(pod.key.network) + ".json"),
-           "that network has pods");
+    expect(RecordKind::config, files_.network(pod.key.network), "that network has pods");
   }
 
   Status find_missing_for_kernel() {
     if (!node_.store().has_peers() && !TRY(routed_peers(node_.socket())).empty())
-      expect(RecordKind::cluster, folder_ / "peers.json", "kubenet has routes to other nodes");
-    if (TRY(node_.tables().digest(policy_table, "forward")) != 0) {
-      for (const char* name : {"policies.json", "far-pods.jsonl"})
-        expect(RecordKind::cluster, folder_ / name, "network policies are in force");
+      expect(RecordKind::cluster, files_.peers(), "kubenet has routes to other nodes");
+    if (TRY(node_.has_policy_table())) {
+      for (const Path& file : {files_.policies(), files_.far_pods()})
+        expect(RecordKind::cluster, file, "network policies are in force");
     }
     for (const netlink::Link& link : TRY(netlink::list_links(node_.socket()))) {
       const auto id = leads_to_pod(link) ? AttachmentId::of_veth(link.name) : std::nullopt;
       // A DEL removes the link before the record, so one that is still there afterwards is no DEL's.
       if (!id || node_.store().has(*id) || !TRY(node_.is_alive(*id))) continue;
-      expect(RecordKind::pod, folder_ / "attachments" / (id->str() + ".json"), TRY(describe_pod(*id)));
+      expect(RecordKind::pod, files_.attachment(*id), TRY(describe_pod(*id)));
     }
     return {};
   }
@@ -104,18 +100,17 @@ class RecordAudit {
   }
 
   template <typename Record>
-  Status open_all(RecordKind kind, std::string_view subfolder) {
-    for (const std::string& name : TRY(list_folder(folder_ / subfolder))) {
-      if (name.ends_with(".json")) open<Record>(kind, folder_ / subfolder / name);
+  Status open_all(RecordKind kind, const Path& folder) {
+    for (const std::string& name : TRY(list_folder(folder))) {
+      if (name.ends_with(".json")) open<Record>(kind, folder / name);
     }
     return {};
   }
 
   // A last line without its end is being written, or was never in force.
   template <typename Record, typename Item>
-  void open_journaled(RecordKind kind, std::string_view name) {
-    const Path file = folder_ / name;
-    const Path journal = Path{file}.replace_extension(".journal");
+  void open_journaled(RecordKind kind, const Path& file) {
+    const Path journal = RecordFiles::journal_of(file);
     open<Record>(kind, file);
     const std::string lines = read_file_if_exists(journal).value_or(std::nullopt).value_or("");
     if (lines.empty()) return;
@@ -128,37 +123,9 @@ class RecordAudit {
   }
 
   Node& node_;
-  Path folder_;
+  RecordFiles files_;
   std::vector<DamagedRecord> found_;
 };
-
-// A pod may move an address to another of its links. One whose namespace cannot be asked is left alone.
-Status find_lost_addresses(Node& node, const Attachment& pod, PodAudit& audit) {
-  const auto port = TRY(netlink::find_link(node.socket(), pod.key.id().veth()));
-  if (!port || !port->peer_namespace) return {};
-  const auto held = netlink::list_addresses(node.socket(), {}, port->peer_namespace);
-  if (failed_with(held, EINVAL, ENODEV, EACCES)) return {};
-  if (!held) return Failure{held.error()};
-  for (const IpAddress& address : pod.bare_addresses()) {
-    if (!contains(*held, address, [](const netlink::Address& each) { return each.cidr.address(); }))
-      audit.lost.insert(address);
-  }
-  return {};
-}
-
-// Where the default route serves, the pod's gateway is missing, which is drift or a former range.
-Status find_diversions(Node& node, const Attachment& pod, PodAudit& audit) {
-  for (const PodAddress& address : pod.addresses) {
-    const auto route = TRY(netlink::route_to(node.socket(), address.cidr.address()));
-    if (!route && address.gateway && TRY(netlink::is_local(node.socket(), *address.gateway)))
-      audit.discarded.push_back(address.cidr.address());
-    if (!route || !route->link || route->destination.length() < address.cidr.length()) continue;
-    const auto link = TRY(netlink::find_link(node.socket(), *route->link));
-    if (link && link->name != gateway_link(pod.bridge, pod.port.vlans.native))
-      audit.diverted.emplace(address.cidr.address(), Diversion{route->destination, link->name, route->table});
-  }
-  return {};
-}
 
 }  // namespace
 
@@ -175,18 +142,6 @@ Result<std::vector<DamagedRecord>> audit_records(Node& node, const NodeReport& r
   }
   TRY(audit.find_missing_for_kernel());
   return std::move(audit).take();
-}
-
-Result<PodAudit> audit_pods(Node& node, std::span<const PodReport> pods) {
-  PodAudit audit;
-  for (const auto& [pod, alive] : pods) {
-    // One that a call is making or removing is not whole.
-    const auto idle = node.try_lock_attachment(pod.key.id());
-    if (!alive || (idle && !*idle)) continue;
-    TRY(find_lost_addresses(node, pod, audit));
-    if (pod.node_is_gateway) TRY(find_diversions(node, pod, audit));
-  }
-  return audit;
 }
 
 }  // namespace kubenet::ctl

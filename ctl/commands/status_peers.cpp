@@ -1,4 +1,4 @@
-#include "kubenet/ctl/commands/peers.hpp"
+#include "kubenet/ctl/commands/status_peers.hpp"
 
 #include "kubenet/ctl/commands/common.hpp"
 

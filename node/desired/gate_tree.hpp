@@ -1,0 +1,59 @@
+#pragma once
+
+#include "kubenet/firewall/rule.hpp"
+
+#include <map>
+
+// A tree by address prefix and port, in which a packet finds its gate among thousands in a few steps.
+namespace kubenet {
+
+// Gates may share a name, but must not pool their sources.
+struct GateId {
+  std::string_view name;
+  unsigned namesakes_before = 0;
+
+  auto operator<=>(const GateId&) const = default;
+};
+
+// One destination of one gate.
+struct Door {
+  std::optional<IpAddress> address;  // any of the node's if absent
+  std::optional<Port> port;          // any if absent
+  GateId gate;
+
+  auto operator<=>(const Door&) const = default;
+};
+
+using Doors = std::span<const Door>;
+
+// A chain of the tree, before it is put into rules.
+struct Branch {
+  struct Step {
+    Doors doors;
+    std::optional<firewall::Match> match;  // with `child`; without, there is a rule for each door
+    std::string child;
+  };
+
+  Doors doors;
+  unsigned level = 0;
+  std::vector<Step> steps;
+};
+
+// The branches that lead to sorted doors, by what each covers. The root covers "".
+class GateTree {
+ public:
+  explicit GateTree(Doors doors);
+
+  [[nodiscard]] const std::map<std::string, Branch>& branches() const { return branches_; }
+  [[nodiscard]] bool has_the_same(const std::string& part, const Branch& other) const;
+
+ private:
+  void spread(Branch& into, Doors doors);
+  void spread_by_address(Branch& into, Doors doors);
+  void spread_by_port(Branch& into, Doors doors);
+  void branch(Branch& from, firewall::Match match, const std::string& part, Doors doors);
+
+  std::map<std::string, Branch> branches_;
+};
+
+}  // namespace kubenet
