@@ -65,6 +65,13 @@ class InstallOver : public LabTest {
   Json flannel = Json::parse(file_text(fixture("flannel.conflist")));
 };
 
+TEST_F(InstallOver, StartsFromTheListThatAReleaseKept) {
+  const std::string kept = file_text(source_folder() / "tests/formats/2/10-kubenet.converted");
+  put_file("/etc/cni/net.d/10-kubenet.converted", kept);
+  ASSERT_THAT(install({"--pod-cidr", pod_range.v4}), exits(0));
+  EXPECT_EQ(published(), Json::parse(kept));
+}
+
 TEST_F(InstallOver, LaterFlagsAndPatchesStartFromTheConvertedList) {
   ASSERT_THAT(convert(list_with({bridge_entry(), {{"type", "dnsname"}}}), {"--hairpin-mode=hairpin-veth"}),
               exits(0));

@@ -1,4 +1,5 @@
 #include "kubenet/base/collections.hpp"
+#include "kubenet/ctl/agent/condition.hpp"
 #include "kubenet/node/store/store.hpp"
 #include "unit/samples.hpp"
 
@@ -54,6 +55,14 @@ TEST(JournalFormats, AmendTheirRecords) {
                                                    testing::Field(&policy::Pod::name, "ops/c")));
   EXPECT_THAT(must(store.service_gates())->gates, ElementsAre(testing::Field(&Gate::name, "default/shop")));
   EXPECT_TRUE(contains(*must(store.peers()), cidr("10.244.9.0/24"), &Peer::pods));
+}
+
+TEST(AgentFormats, TellWhatAStoppedAgentLastKnew) {
+  const agent::Condition condition = must(agent::read_condition({.runtime = second_samples()})).value();
+  EXPECT_EQ(condition.pulse, agent::Condition::Pulse::stopped);
+  EXPECT_EQ(condition.server, "https://192.0.2.1:6443");
+  EXPECT_EQ(agent::age_of(condition.last_contact.value(), condition.written), "10 minutes");
+  EXPECT_THAT(condition.messages_of(agent::Trouble::server_refuses), ElementsAre(testing::HasSubstr("401")));
 }
 
 }  // namespace

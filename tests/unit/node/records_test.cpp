@@ -45,6 +45,18 @@ TEST(Format1, DerivesTheSameNames) {
   EXPECT_EQ(claim_name(pod, ip("fd00::2")), "kubenet-cbr0.100-fd00__2");
 }
 
+TEST(StoredRecords, TellWhoMadeTheBridgeUnlessTheyAreOfRelease01) {
+  EXPECT_EQ(opened_whole<Network>("network.json", "2").made_bridge, true);
+  EXPECT_EQ(opened_whole<Network>("network.json").made_bridge, std::nullopt);
+}
+
+TEST(StoredRecords, HoldWhatAProbeExpects) {
+  const auto applied = opened_whole<Applied>("applied.json", "2");
+  EXPECT_EQ(applied.digest, 11'400'714'819'323'198'485U) << "all 64 bits";
+  EXPECT_THAT(applied.weights, ElementsAre(ChainWeight{
+                                   chains::id(Family::ipv4, firewall::Table::nat, chains::masquerade), 2}));
+}
+
 TEST(StoredRecords, AreTornWhereverTheyAreCut) {
   const std::string text = encode_record(opened_whole<Attachment>("attachment.json"));
   for (std::size_t size = 0; size + 1 < text.size(); ++size) {
