@@ -243,11 +243,13 @@ class Fleet : public LabTest {
     return Socket{outside, Protocol::tcp, Outside::router.v4}.connect(node.address(), 9620);
   }
 
+  // The kubelet repeats DEL for a while, and one that is under way during the removal makes the empty lock
+  // file again.
   [[nodiscard]] std::string traces_of_kubenet() const {
     return machine.sh(R"(
         { nft list ruleset; ip link; ip route; ip -6 route; kubectl get -A -o name daemonsets,pods,clusterroles,secrets
-          find /etc/cni /opt/cni /var/lib/cni /run/kubenet -type f -printf 'kubenet %p\n'; } 2> /dev/null |
-          grep -iE 'kubenet|KUBE-MARK-DROP|cbr0|^10\.244\.|^fd00:244:' || true)");
+          find /etc/cni /opt/cni /var/lib/cni /run/kubenet -type f ! -path /run/kubenet/lock -printf 'kubenet %p\n'
+        } 2> /dev/null | grep -iE 'kubenet|KUBE-MARK-DROP|cbr0|^10\.244\.|^fd00:244:' || true)");
   }
 
   const Path conflist = "/etc/cni/net.d/10-kubenet.conflist";
