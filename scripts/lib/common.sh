@@ -23,7 +23,7 @@ configure() { # FOLDER [CMAKE OPTION...]
   [ ! -e "$1/CMakeCache.txt" ] || generator=()
   [ "${CI-}" != true ] || strict=ON
   cmake -S "$root" -B "$1" "${generator[@]}" --log-level=WARNING --no-warn-unused-cli -DKUBENET_WERROR=$strict \
-    -DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=24 "${@:2}" > /dev/null
+    -DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=64 "${@:2}" > /dev/null
 }
 
 compile() { # FOLDER [TARGET...]
