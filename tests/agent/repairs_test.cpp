@@ -132,8 +132,11 @@ TEST_P(FirewallEvents, BringBackARuleThatWasReplacedByOneOfItsSize) {
   EXPECT_EQ(admitted(pod), customers);
 }
 
+// One repair takes several commits, so it counts only once all rules are back.
 TEST_P(FirewallEvents, StartNoFightOverTheRules) {
-  expect_no_fight("iptables -w -t mangle -F", "iptables -w -t mangle -S PREROUTING | grep -q '^-A'");
+  const std::string count = "iptables -w -t mangle -S | grep -c '^-A'";
+  expect_no_fight("iptables -w -t mangle -F",
+                  fmt::format("[ \"$({})\" -eq {} ]", count, std::stoi(node.sh(count))));
   EXPECT_EQ(admitted(pod), customers);
 }
 
