@@ -87,7 +87,8 @@ TEST_P(PodOf, KeepsItsLeaseWhateverItDoesWithItsLink) {
 TEST_P(PodOf, GivesWayOnceItIsDeadBesideOneThatLives) {
   add_by(GetParam());
   const Pod dead = add_by(GetParam());
-  dead.vanish();
+  // A veth outlasts its namespace's number by a moment, in which nothing shows that its pod is dead.
+  dead.sh("ip -o link show type veth").empty() ? dead.vanish() : node.lose(dead);
   ASSERT_TRUE(comes_to_free(dead.address()));
   EXPECT_EQ(node.add(pool(2)).address(), dead.address());
   EXPECT_TRUE(is_full(pool(2)));
